@@ -1,0 +1,3 @@
+"""Atomic activity recognition in driving video."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,99 @@
+"""Auditing a dataset: missing and damaged clips, frame counts, and positives per class."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from statistics import median_low
+
+from road_aar import processes
+from road_aar.data.clips import Clip
+from road_aar.data.dataset import Dataset
+from road_aar.data.frames import opened
+from road_aar.data.splits import labels_name
+from road_aar.errors import UserError, listing
+from road_aar.progress import progress
+from road_aar.taxonomy import CLASSES
+
+# How a whole JPEG and a whole PNG begin and end.
+_ENDS = ((b"\xff\xd8\xff", b"\xff\xd9"), (b"\x89PNG", b"IEND\xaeB`\x82"))
+
+
+@dataclass
+class SplitAudit:
+    clips: int
+    missing: list[str]
+    damaged: list[str]  # one message for each file or clip
+    frames: dict[str, int]  # min, median and max per clip
+    sizes: dict[str, int]  # the number of clips stored at each size
+    without_masks: int
+    positives: dict[str, int] | None
+
+
+def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
+    """Unless `decode` is set, only files that do not begin and end like a whole image are decoded."""
+    clips = dataset.listed(split)
+    positives = None
+    if split != "test" or dataset.has(labels_name(split)):
+        counts = dataset.labels(split, dataset.ids(split)).activities.sum(0)
+        positives = dict(zip(CLASSES, counts.tolist(), strict=True))
+    damaged, sound = [], []
+    with ThreadPoolExecutor(processes.cores()) as pool, progress(f"checking {split}", len(clips), "clip") as bar:
+        # Threads pay for decoding, which releases the interpreter's lock; for short reads they only contend.
+        found = (pool.map if decode else map)(partial(_faults, decode=decode), clips)
+        for clip, faults in zip(clips, found, strict=True):
+            damaged += faults
+            sound += [] if faults else [clip]
+            bar.update()
+    present = [clip for clip in sound if clip.copies]
+    lengths = [max(map(len, clip.copies)) for clip in present] or [0]
+    return SplitAudit(
+        clips=len(clips),
+        missing=[clip.id for clip in sound if not clip.copies],
+        damaged=damaged,
+        frames={"min": min(lengths), "median": median_low(lengths), "max": max(lengths)},
+        sizes=dict(Counter("{}x{}".format(*copy.size) for clip in present for copy in clip.copies)),
+        without_masks=sum(not clip.masks for clip in present),
+        positives=positives,
+    )
+
+
+def require_disjoint(dataset: Dataset, splits: Sequence[str]) -> None:
+    for first, second in combinations(splits, 2):
+        if shared := sorted(set(dataset.ids(first)) & set(dataset.ids(second))):
+            raise UserError(f"These clips are in both {first} and {second}: {listing(shared)}. List each once.")
+
+
+def _faults(clip: Clip, decode: bool) -> list[str]:
+    faults = []
+    try:
+        paths = [images.path(number) for images in (*clip.copies, clip.masks) for number in images.numbers]
+    except UserError as error:
+        return [str(error)]
+    for path in paths:
+        if decode or not _looks_whole(path):
+            try:
+                with opened(path) as image:
+                    image.load()
+            except UserError as error:
+                faults.append(str(error))
+    try:
+        if not faults:
+            _ = [copy.size for copy in clip.copies]
+    except UserError as error:
+        faults.append(str(error))
+    return faults
+
+
+def _looks_whole(path: str) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+            start = stream.read(4)
+            stream.seek(-8, os.SEEK_END)
+            end = stream.read(8)
+    except OSError:
+        return False
+    return any(start.startswith(first) and end.endswith(last) for first, last in _ENDS)

@@ -1,0 +1,1 @@
+"""Synthetic crossroads scenes in TACO's layout."""

@@ -1,0 +1,20 @@
+"""Frame sampling: the windows of one length that a clip offers."""
+
+import numpy as np
+
+MAX_WINDOWS = 50
+SAMPLINGS = ("all", "middle")
+
+
+def windows(frame_count: int, length: int, sampling: str = "all") -> np.ndarray:
+    """Frame positions, (windows, length).
+
+    As in Action-slot, windows span the clip at one stride and start one frame apart. `middle` is the one
+    window that Action-slot tests on. A clip shorter than `length` has one window, which repeats frames.
+    """
+    stride = frame_count // length
+    if stride == 0:
+        return (np.arange(length) * frame_count // length)[None]
+    count = min(MAX_WINDOWS, frame_count - (length - 1) * stride)
+    starts = np.arange(count) if sampling == "all" else np.array([count // 2])
+    return starts[:, None] + stride * np.arange(length)

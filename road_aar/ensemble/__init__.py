@@ -1,0 +1,1 @@
+"""Recipes: what to train and how to fuse it."""

@@ -1,0 +1,63 @@
+"""Writing files so that a crash leaves the old content or the new, and fingerprinting what they hold."""
+
+import hashlib
+import json
+import os
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+from road_aar.errors import UserError
+
+PARTIAL = ".partial"
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Write under a temporary name, then rename."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}. Restore or correct the file.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if mapping.setdefault(key, value) != value:
+            raise ValueError(f"{key} appears twice, with different values")
+    return mapping
+
+
+def require_writable(folder: Path) -> None:
+    """Fail now, not after hours of work, if results could not be stored in `folder`."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
+
+
+def fingerprint(*values: object) -> str:
+    """A short hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Action-slot: backbones, the slot head, losses and the saved-model format."""

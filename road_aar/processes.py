@@ -1,0 +1,87 @@
+"""Agreement between the processes of `torchrun` or `accelerate launch`. One process needs no torch here."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from road_aar.errors import UserError
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1")) if "LOCAL_RANK" in os.environ else 1
+
+
+def rank() -> int:
+    return int(os.environ["RANK"]) if count() > 1 else 0
+
+
+def is_main() -> bool:
+    return rank() == 0
+
+
+@cache
+def accelerator() -> "Accelerator":
+    """This process's device and process group."""
+    import torch
+    from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+
+    cuda = torch.cuda.is_available()
+    handlers = [
+        # The others wait while the main process audits a dataset or downloads weights.
+        InitProcessGroupKwargs(backend="nccl" if cuda else "gloo", timeout=timedelta(hours=2)),
+        DistributedDataParallelKwargs(broadcast_buffers=False),
+    ]
+    # Precision is not left to Accelerate, which has one setting and one loss scale for all models.
+    return Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=handlers)
+
+
+def on_each(work: Callable[[], T]) -> list[T]:
+    """Run `work` in every process and give each all the results. A `UserError` in one is raised in all."""
+    if count() == 1:
+        return [work()]
+    from accelerate.utils import gather_object
+
+    accelerator()
+    outcome: T | UserError
+    try:
+        outcome = work()
+    except UserError as error:
+        outcome = error
+    outcomes = gather_object([outcome])
+    for other in outcomes:
+        if isinstance(other, UserError):
+            raise other
+    return outcomes
+
+
+def on_main(work: Callable[[], T]) -> T:
+    """Run `work` in the main process alone; the others wait for its result."""
+    return cast(T, on_each(lambda: work() if is_main() else None)[0])
+
+
+def cores() -> int:
+    """The CPU cores that this process may count on."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+def follow_parent() -> None:
+    """In a worker: leave Ctrl-C to the parent, and end when the parent does, even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

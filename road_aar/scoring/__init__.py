@@ -1,0 +1,1 @@
+"""Scores files, metrics and the submission. No torch."""

@@ -1,0 +1,77 @@
+"""Reading YAML files and `key=value` overrides into typed schemas."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
+
+from road_aar.errors import UserError, listing, suggestion
+
+T = TypeVar("T")
+Layer = Mapping[str, Any]
+
+
+def find_yaml(name: str, shipped: str, beside: Path = Path()) -> Path:
+    """A path, relative to `beside`, or the name of a file in the package's folder `shipped`."""
+    known = {path.stem: path for path in sorted((Path(__file__).parent / shipped).glob("*.yaml"))}
+    if name in known:
+        return known[name]
+    path = beside / Path(name).expanduser()
+    if not path.is_file():
+        raise UserError(f"{name} is neither a YAML file nor one of the built-in {shipped}: {listing(known, 30)}.")
+    return path
+
+
+def read_yaml(path: Path) -> Layer:
+    with _naming(str(path)), path.open("rb") as stream:
+        loaded = OmegaConf.load(stream)
+    if not isinstance(loaded, DictConfig):
+        raise UserError(f"{path} must hold `key: value` lines, not a list.")
+    return cast(Layer, OmegaConf.to_container(loaded))
+
+
+def parse_overrides(overrides: Sequence[str]) -> Layer:
+    for override in overrides:
+        key, equals, _ = override.partition("=")
+        if not (key and equals):
+            raise UserError(f"Cannot read {override!r}. Write a setting as key=value, such as train.epochs=10.")
+    with _naming("The command line"):
+        return cast(Layer, OmegaConf.to_container(OmegaConf.from_dotlist(list(overrides))))
+
+
+def build(schema: type[T], source: str, *layers: Layer) -> T:
+    """Fill `schema` from the layers, of which later ones win. `source` names them in errors."""
+    with _naming(source):
+        return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), *map(dict, layers))))
+
+
+def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
+    """`{"train": {"lr": 1}}` as `{"train.lr": 1}`."""
+    flat: dict[str, Any] = {}
+    for key, value in layer.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from error
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from error
+    except MissingMandatoryValue as error:
+        raise UserError(f"{source}: {error.full_key} is missing.") from error
+    except ConfigKeyError as error:
+        known = getattr(error.object_type, "__dataclass_fields__", ())
+        raise UserError(f"{source}: unknown key {error.full_key}. {suggestion(str(error.key), known)}") from error
+    except (OmegaConfBaseException, OSError, TypeError, ValueError, RecursionError) as error:
+        key = getattr(error, "full_key", None)
+        raise UserError(f"{source}: {f'{key}: ' if key else ''}{str(error).splitlines()[0]}") from error
