@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, cast
 
 from road_aar import settings
 from road_aar.errors import UserError, suggestion
@@ -94,6 +94,11 @@ class Config:
 
     def __post_init__(self) -> None:
         _validate(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, dict[str, Any]]) -> "Config":
+        """The inverse of `asdict`, for a config that was resolved when it was stored."""
+        return cls(**{section.name: cast(type, section.type)(**stored[section.name]) for section in fields(cls)})
 
     @property
     def classes(self) -> tuple[str, ...]:

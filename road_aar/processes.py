@@ -33,16 +33,18 @@ def is_main() -> bool:
 def accelerator() -> "Accelerator":
     """This process's device and process group."""
     import torch
-    from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+    from accelerate import Accelerator, InitProcessGroupKwargs
+    from accelerate.utils import check_cuda_p2p_ib_support
 
     cuda = torch.cuda.is_available()
-    handlers = [
-        # The others wait while the main process audits a dataset or downloads weights.
-        InitProcessGroupKwargs(backend="nccl" if cuda else "gloo", timeout=timedelta(hours=2)),
-        DistributedDataParallelKwargs(broadcast_buffers=False),
-    ]
+    if cuda and not check_cuda_p2p_ib_support():
+        # Accelerate refuses to start on some RTX 4000 set-ups without these, and only its own launcher sets them.
+        for name in ("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE"):
+            os.environ.setdefault(name, "1")
+    # The others wait while the main process audits a dataset or downloads weights.
+    patience = InitProcessGroupKwargs(timeout=timedelta(hours=2))
     # Precision is not left to Accelerate, which has one setting and one loss scale for all models.
-    return Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=handlers)
+    return Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=[patience])
 
 
 def on_each(work: Callable[[], T]) -> list[T]:
@@ -67,6 +69,13 @@ def on_each(work: Callable[[], T]) -> list[T]:
 def on_main(work: Callable[[], T]) -> T:
     """Run `work` in the main process alone; the others wait for its result."""
     return cast(T, on_each(lambda: work() if is_main() else None)[0])
+
+
+def main_first(work: Callable[[], T]) -> T:
+    """Run `work` in the main process and then in the others, so that only one downloads. Each keeps its result."""
+    results: list[T] = []
+    on_main(lambda: results.append(work()))
+    return results[0] if results else work()
 
 
 def cores() -> int:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -46,6 +47,9 @@ def parse_overrides(overrides: Sequence[str]) -> Layer:
 def build(schema: type[T], source: str, *layers: Layer) -> T:
     """Fill `schema` from the layers, of which later ones win. `source` names them in errors."""
     with _naming(source):
+        for name, kind in get_type_hints(schema).items():
+            if is_dataclass(kind) and any(not isinstance(layer.get(name, {}), Mapping) for layer in layers):
+                raise UserError(f"{name} is a section. Give it keys, such as {name}.{fields(kind)[0].name}.")
         return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), *map(dict, layers))))
 
 

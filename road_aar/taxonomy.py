@@ -20,9 +20,7 @@ PLACES = ROADS | CORNERS
 AGENTS = ("C", "C+", "K", "K+", "P", "P+")
 VEHICLE_ROUTES = tuple(permutations(ROADS, 2))
 # Pedestrians cross one road, so they never go to the opposite corner.
-PEDESTRIAN_ROUTES = tuple(
-    (a, b) for a, b in permutations(CORNERS, 2) if CORNERS[a] != (-CORNERS[b][0], -CORNERS[b][1])
-)
+PEDESTRIAN_ROUTES = tuple((a, b) for a, b in permutations(CORNERS, 2) if CORNERS[a] != (-CORNERS[b][0], -CORNERS[b][1]))
 ROUTES = VEHICLE_ROUTES + PEDESTRIAN_ROUTES
 
 

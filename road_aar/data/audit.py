@@ -41,7 +41,10 @@ def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
         counts = dataset.labels(split, dataset.ids(split)).activities.sum(0)
         positives = dict(zip(CLASSES, counts.tolist(), strict=True))
     damaged, sound = [], []
-    with ThreadPoolExecutor(processes.cores()) as pool, progress(f"checking {split}", len(clips), "clip") as bar:
+    with (
+        ThreadPoolExecutor(processes.cores()) as pool,
+        progress(f"checking {split}", len(clips), "clip") as bar,
+    ):
         # Threads pay for decoding, which releases the interpreter's lock; for short reads they only contend.
         found = (pool.map if decode else map)(partial(_faults, decode=decode), clips)
         for clip, faults in zip(clips, found, strict=True):

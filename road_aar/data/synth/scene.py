@@ -145,5 +145,9 @@ def _camera(ego: int, time: np.ndarray, rng: np.random.Generator) -> Camera:
     x = rng.uniform(0.5, 2) + 0.8 * turn * time**3
     yaw = np.radians(rng.uniform(-3, 3) + turn * rng.uniform(10, 18) * time**3)
     return Camera(
-        np.stack([x, y], -1), yaw, rng.uniform(3.6, 4.2), np.radians(rng.uniform(104, 112)), rng.uniform(0.17, 0.23)
+        np.stack([x, y], -1),
+        yaw,
+        rng.uniform(3.6, 4.2),
+        np.radians(rng.uniform(104, 112)),
+        rng.uniform(0.17, 0.23),
     )

@@ -89,7 +89,10 @@ def _random_label(clip_id: str, seed: int) -> Label:
     rng = _generator(clip_id, seed, "label")
     odds = np.array([1 if activity.agent.endswith("+") else 2 for activity in ACTIVITIES])
     chosen = rng.choice(len(odds), min(11, 1 + rng.poisson(1.7)), replace=False, p=odds / odds.sum())
-    return {"agents": np.bincount(chosen, minlength=len(odds)).tolist(), "ego": int(rng.integers(len(EGO_ACTIONS)))}
+    return {
+        "agents": np.bincount(chosen, minlength=len(odds)).tolist(),
+        "ego": int(rng.integers(len(EGO_ACTIONS))),
+    }
 
 
 def _random_labels(split: str, count: int, seed: int) -> dict[str, Label]:

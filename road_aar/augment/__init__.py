@@ -1,0 +1,1 @@
+"""Augmentations. They change a batch in place, on the training device."""

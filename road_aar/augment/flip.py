@@ -1,0 +1,19 @@
+"""The horizontal flip, with the road topology flipped too (section 3.3 of the paper)."""
+
+import torch
+from torch import Tensor
+
+from road_aar.models.losses import Targets
+from road_aar.taxonomy import EGO_MIRROR, MIRROR
+
+
+def flip(frames: Tensor, targets: Targets, clip: int) -> None:
+    """Mirror one clip of frames, (B, T, H, W, 3), with its masks and labels.
+
+    All 64 labels are mirrored before a branch takes its own, so a branch need not be closed under the flip.
+    """
+    frames[clip] = frames[clip].flip(2)
+    for masks in (targets.background, targets.known):
+        masks[clip] = masks[clip].flip(2)
+    targets.activities[clip] = targets.activities[clip, MIRROR]
+    targets.ego[clip] = torch.tensor(EGO_MIRROR, device=frames.device).take(targets.ego[clip])

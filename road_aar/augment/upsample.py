@@ -1,0 +1,13 @@
+"""Upsampling (section 3.4.1 of the paper), so that small agents span more features."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from road_aar.models.backbones.per_frame import as_images, as_video
+
+
+def upsample(video: Tensor, factor: int) -> Tensor:
+    """Enlarge each frame of (B, 3, T, H, W) bilinearly."""
+    if factor == 1:
+        return video
+    return as_video(F.interpolate(as_images(video), scale_factor=factor, mode="bilinear"), video.shape[0])

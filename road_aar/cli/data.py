@@ -1,0 +1,103 @@
+"""`synth` and `check`."""
+
+import json
+from argparse import Namespace
+from dataclasses import asdict
+
+from road_aar.cli import options
+from road_aar.cli.messages import command, data_options, say, table
+from road_aar.data.audit import SplitAudit, audit, require_disjoint
+from road_aar.data.splits import SPLITS, ids_name
+from road_aar.data.synth import write
+from road_aar.errors import UserError
+from road_aar.taxonomy import CLASSES
+
+
+def add_commands(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "synth", synth)
+    options.add_out(parser, "ROOT", "an empty or new folder")
+    labels = parser.add_mutually_exclusive_group()
+    labels.add_argument(
+        "--splits", type=options.path, metavar="DIR", help="render the ids and labels of these split files"
+    )
+    labels.add_argument(
+        "--clips",
+        type=int,
+        nargs=3,
+        default=write.CLIPS,
+        metavar=("TRAIN", "VAL", "TEST"),
+        help="default: %(default)s",
+    )
+    parser.add_argument("--frames", type=int, default=write.FRAMES, help="per clip (default: %(default)s)")
+    parser.add_argument(
+        "--size", type=int, nargs=2, default=write.SIZE, metavar=("H", "W"), help="default: %(default)s"
+    )
+    parser.add_argument("--seed", type=int, default=0)
+
+    parser = options.add_command(commands, "check", check)
+    options.add_data(parser)
+    parser.add_argument("--decode", action="store_true", help="decode every image, not only those that look cut short")
+    options.add_json(parser)
+
+
+def synth(arguments: Namespace) -> None:
+    """render synthetic crossroads scenes in TACO's layout"""
+    dataset = write.synthesise(
+        arguments.out,
+        splits_folder=arguments.splits,
+        clips=tuple(arguments.clips),
+        frames=arguments.frames,
+        size=tuple(arguments.size),
+        seed=arguments.seed,
+    )
+    counts = ", ".join(f"{len(dataset.ids(split))} {split}" for split in SPLITS)
+    say(
+        f"Wrote synthetic scenes to {arguments.out}: {counts} clips.",
+        f"Next: {command('run', 'demo', '--data', arguments.out, '--out', 'out')}",
+    )
+
+
+def check(arguments: Namespace) -> None:
+    """audit a dataset: missing and damaged clips, frame counts, positives per class"""
+    dataset = options.dataset(arguments)
+    # With no id list at all, auditing train says what is wrong.
+    splits = [split for split in SPLITS if dataset.has(ids_name(split))] or ["train"]
+    audits = {split: audit(dataset, split, decode=arguments.decode) for split in splits}
+    say(json.dumps({split: asdict(found) for split, found in audits.items()}) if arguments.json else _report(audits))
+    require_disjoint(dataset, splits)
+    if damaged := [message for found in audits.values() for message in found.damaged]:
+        raise UserError(f"{len(damaged)} files are damaged. The first: {damaged[0]}")
+    for split in splits:
+        dataset.clips(split)
+    if not arguments.json:
+        recipe = "demo" if dataset.synthetic else "paper"
+        say(
+            "The dataset is ready.",
+            f"Next: {command('run', recipe, *data_options(arguments), '--out', 'out')}",
+        )
+
+
+def _report(audits: dict[str, SplitAudit]) -> str:
+    positives = {split: found.positives for split, found in audits.items() if found.positives}
+    classes = [[name, *(counts[name] for counts in positives.values())] for name in CLASSES]
+    faults = [f"{split}: {clip_id} has no frames" for split, found in audits.items() for clip_id in found.missing]
+    faults += [f"{split}: {message}" for split, found in audits.items() for message in found.damaged]
+    summary = [
+        [
+            split,
+            found.clips,
+            len(found.missing),
+            len(found.damaged),
+            found.without_masks,
+            "/".join(map(str, found.frames.values())),
+            ", ".join(f"{count} at {size}" for size, count in found.sizes.items()),
+        ]
+        for split, found in audits.items()
+    ]
+    header = ["split", "clips", "missing", "damaged", "no masks", "frames min/median/max", "stored"]
+    parts = [
+        table([["positives", *positives], *classes]) if positives else "",
+        "\n".join(faults),
+        table([header, *summary]),
+    ]
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,58 @@
+"""The `road-aar` command."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from road_aar import __version__, processes
+from road_aar.cli import data, models, recipes, scoring
+from road_aar.errors import UserError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="road-aar",
+        description="Recognise atomic activities in driving video.",
+        epilog="With no data, start with `road-aar demo`. With TACO: `road-aar run paper --data TACO --out out`.",
+    )
+    parser.add_argument("--version", action="version", version=f"road-aar {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (recipes, data, models, scoring):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # Settings may stand anywhere among the options, which argparse does not allow a positional.
+    if stray := [word for word in rest if word.startswith("-") or "overrides" not in arguments]:
+        parser.error(f"unrecognized arguments: {' '.join(stray)}")
+    arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
+    _log_to_stderr()
+    try:
+        arguments.command(arguments)
+    except (UserError, OSError) as error:
+        if processes.is_main() or isinstance(error, OSError):
+            print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)
+        return 130
+    return 0
+
+
+class _AboveProgress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        (tqdm.write if sys.stderr.isatty() else print)(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("road_aar")
+    logger.handlers = [_AboveProgress()]
+    logger.propagate = False
+    logger.setLevel(logging.INFO if processes.is_main() else logging.ERROR)

@@ -1,0 +1,57 @@
+"""What commands print when they end."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from road_aar import processes
+from road_aar.errors import listing
+
+
+def say(*lines: str) -> None:
+    if processes.is_main():
+        print(*lines, sep="\n")
+
+
+def command(*words: object) -> str:
+    return shlex.join(["road-aar", *map(str, words)])
+
+
+def data_options(arguments: argparse.Namespace, *, frames: bool = True) -> list[object]:
+    """The dataset's options, for the next command."""
+    splits = ["--splits", arguments.splits] if arguments.splits else []
+    skip = ["--skip-missing"] if frames and getattr(arguments, "skip_missing", False) else []
+    return ["--data", arguments.data, *splits, *skip]
+
+
+def scores_written(arguments: argparse.Namespace, about: dict[str, Any]) -> None:
+    where = [arguments.out, *data_options(arguments, frames=False), "--split", arguments.split]
+    following = ["submit", *where, "--out", "submission.zip"] if arguments.split == "test" else ["evaluate", *where]
+    say(*caveats(about), f"Wrote {arguments.out}", f"Next: {command(*following)}")
+
+
+def caveats(about: dict[str, Any]) -> list[str]:
+    """What a reader of these scores or metrics must know."""
+    lines = []
+    if about.get("synthetic"):
+        lines.append("These are synthetic scenes; this is not a TACO result.")
+    if about.get("held_out") is False:
+        lines.append("Not held out: a model trained on these clips.")
+    if filled := about.get("filled"):
+        lines.append(
+            f"{len(filled)} clips had no frames, and got each class's training frequency: {listing(filled, 3)}."
+        )
+    if left_out := about.get("classes_without_positives"):
+        lines.append(f"Left out of the mAP, for lack of a positive: {listing(left_out, 64)}.")
+    return lines
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Text to the left in the first column, and to the right in the others."""
+    cells = [
+        ["-" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)

@@ -1,0 +1,68 @@
+"""Options that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+from road_aar.config import PRECISIONS
+from road_aar.data.dataset import Dataset
+from road_aar.data.splits import SPLITS
+from road_aar.errors import UserError
+from road_aar.files import require_writable
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def path(text: str) -> Path:
+    """The shell leaves the tilde of `--data=~/taco` alone."""
+    return Path(text).expanduser()
+
+
+def add_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    """The command's help is the docstring of `run`."""
+    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+    parser.set_defaults(command=run)
+    return parser
+
+
+def add_data(parser: argparse.ArgumentParser, *, split: bool = False, frames: bool = True) -> None:
+    parser.add_argument("--data", type=path, required=True, metavar="ROOT", help="a dataset in TACO's layout")
+    parser.add_argument("--splits", type=path, metavar="DIR", help="the folder of the split files (default: ROOT)")
+    if split:
+        parser.add_argument("--split", choices=SPLITS, required=True)
+    if frames:
+        parser.add_argument(
+            "--skip-missing",
+            action="store_true",
+            help="go on without clips that have no frames: they are scored with each class's training frequency",
+        )
+
+
+def add_out(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
+    parser.add_argument("--out", type=path, required=True, metavar=metavar, help=help)
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="default: the fastest that is native")
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as train.epochs=10")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on stdout")
+
+
+def dataset(arguments: argparse.Namespace) -> Dataset:
+    return Dataset(arguments.data, arguments.splits, skip_missing=getattr(arguments, "skip_missing", False))
+
+
+def output_file(arguments: argparse.Namespace, suffix: str) -> Path:
+    """`--out`, once it is known that it can be written and that it replaces no other kind of file."""
+    out: Path = arguments.out
+    if out.is_dir() or (out.exists() and out.suffix.lower() != suffix):
+        raise UserError(f"{out} exists, and is not a {suffix} file. Choose another --out.")
+    require_writable(out.parent)
+    return out

@@ -1,0 +1,105 @@
+"""`demo`, `run` and `ensemble`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from road_aar import processes
+from road_aar.cli import options
+from road_aar.cli.messages import command, say, scores_written, table
+from road_aar.cli.scoring import summary
+from road_aar.data.dataset import Dataset
+from road_aar.data.synth.write import synthesise
+from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
+from road_aar.ensemble.recipe import Recipe, load_recipe
+from road_aar.pipeline import run as pipeline
+from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
+from road_aar.taxonomy import CLASSES
+
+
+def add_commands(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "demo", demo)
+    parser.add_argument(
+        "--out", type=options.path, default=Path("out/demo"), metavar="DIR", help="default: %(default)s"
+    )
+    options.add_precision(parser)
+    options.add_overrides(parser)
+
+    parser = _add_recipe_command(options.add_command(commands, "run", run), split=False)
+    options.add_out(parser, "DIR", "gets runs/, scores/, metrics.json and submission.zip")
+    parser.add_argument("--dry-run", action="store_true", help="check everything and list the work, but do none")
+
+    parser = _add_recipe_command(options.add_command(commands, "ensemble", ensemble), split=True)
+    parser.add_argument(
+        "--runs", type=options.path, required=True, metavar="DIR", help="holds the members' run folders"
+    )
+    options.add_out(parser, "SCORES", "the .npz file to write")
+
+
+def _add_recipe_command(parser: ArgumentParser, *, split: bool) -> ArgumentParser:
+    parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe, such as paper or demo, or a YAML file")
+    options.add_data(parser, split=split)
+    options.add_precision(parser)
+    options.add_overrides(parser)
+    return parser
+
+
+def demo(arguments: Namespace) -> None:
+    """render synthetic scenes and run the whole pipeline on them"""
+    recipe = load_recipe("demo", arguments.overrides)
+    dataset = processes.on_main(lambda: synthesise(arguments.out / "data"))
+    _run(recipe, dataset, arguments)
+
+
+def run(arguments: Namespace) -> None:
+    """check, train, ensemble, evaluate and submit; skips what is done"""
+    recipe, dataset = load_recipe(arguments.recipe, arguments.overrides), options.dataset(arguments)
+    (_dry_run if arguments.dry_run else _run)(recipe, dataset, arguments)
+
+
+def ensemble(arguments: Namespace) -> None:
+    """predict what is not cached, and fuse"""
+    recipe, out = load_recipe(arguments.recipe, arguments.overrides), options.output_file(arguments, ".npz")
+    members = member_scores(recipe, arguments.runs, options.dataset(arguments), arguments.split, arguments.precision)
+    scores = fused_scores(recipe, members, arguments.split)
+    processes.on_main(lambda: scores.write(out))
+    scores_written(arguments, scores.about)
+
+
+def _run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
+    out = arguments.out
+    metrics = pipeline.run(recipe, dataset, out, arguments.precision)
+    splits = ["--splits", dataset.splits_folder] if dataset.splits_folder else []
+    say(
+        _comparison(metrics),
+        summary(metrics),
+        f"Wrote {out / 'submission.zip'}, and beside it metrics.json, scores/ and runs/.",
+        f"Next: {command('evaluate', out / 'scores' / 'val.npz', '--data', dataset.root, *splits, '--split', 'val')}",
+    )
+
+
+def _comparison(metrics: dict[str, Any]) -> str:
+    last = {row["member"]: row for row in metrics["members"]}.values()
+    keys = ["member", "epoch", "classes", "mAP", "standard_mAP", "ensemble_mAP"]
+    header = ["val mAP on own classes", "epoch", "classes", "model", "standard", "ensemble"]
+    lines = ["", table([header, *([row[key] for key in keys] for row in last)]), ""]
+    if whole := [row for row in metrics["members"] if row["classes"] == len(CLASSES)]:
+        best = max(whole, key=lambda row: row["mAP"])
+        lines.append(f"Best single model: {best['mAP']:.3f} ({best['member']}, epoch {best['epoch']})")
+    return "\n".join([*lines, f"Ensemble:          {metrics['mAP']:.3f} ({len(metrics['members'])} models)", ""])
+
+
+def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
+    runs = arguments.out / "runs"
+    jobs = training_jobs(recipe, runs)
+    pipeline.prepare(jobs, dataset)
+    rows: list[list[object]] = [["model", "classes", "input", "epochs", "fused epochs", "state"]]
+    for job in jobs:
+        state = "trained" if job.finished else "to resume" if job.run.state_file.exists() else "to train"
+        shape, fused = "x".join(map(str, job.config.input.shape)), ",".join(map(str, job.keep))
+        rows.append([job.name, len(job.config.classes), shape, job.config.train.epochs, fused, state])
+    say(table(rows), f"{sum(not job.finished for job in jobs)} of {len(jobs)} models to train.", "")
+    for split in SCORED_SPLITS:
+        passes = forward_passes(recipe, runs, dataset, split, arguments.precision)
+        say(f"{split}: {passes.left:,} of {passes.total:,} forward passes to make, over {passes.clips} clips.")
+    say("Next: the same command without --dry-run.")

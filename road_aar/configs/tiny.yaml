@@ -1,0 +1,7 @@
+# A small model that learns from scratch in minutes on a CPU.
+model: {backbone: tiny, weights: random}
+head: {width: 64, dropout: 0.0, factorised_slots: true, fourier_positions: true, attention_mass: true}
+input: {frames: 8, size: [64, 192], upsample: 1}
+augment: {epochs: 5}
+loss: {enlarge_attention: false}
+train: {epochs: 10, batch_size: 16, lr: 4.0e-3, schedule: one_cycle, keep_every: 1, validate_every: 2}

@@ -1,0 +1,103 @@
+"""The paper's fusion (sections 3.1 and 3.2), as a tree of weighted means.
+
+From the leaves up: epochs, lengths, the merge of branches, merged with standard, backbones. A node's path
+names it in a recipe's weights: `x3d`, `x3d/merged`, `x3d/standard`, `x3d/standard/16`, `x3d/standard/16/100`.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from road_aar.ensemble.recipe import MERGED, Recipe
+from road_aar.errors import UserError, listing, suggestion
+from road_aar.scoring.scores import Scores
+from road_aar.taxonomy import CLASSES, COLUMN, STANDARD
+
+Checkpoint = tuple[str, int]  # a member's name and an epoch
+
+
+@dataclass
+class Node:
+    path: str
+    weight: float = 1.0
+    children: list["Node"] = field(default_factory=list)
+    checkpoint: Checkpoint | None = None
+
+    def child(self, path: str) -> "Node":
+        if not any(node.path == path for node in self.children):
+            self.children.append(Node(path))
+        return next(node for node in self.children if node.path == path)
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for node in self.children:
+            yield from node.walk()
+
+    def checkpoints(self) -> list[Checkpoint]:
+        return [node.checkpoint for node in self.walk() if node.checkpoint]
+
+
+def fusion_tree(recipe: Recipe) -> Node:
+    """The recipe's tree, without what has weight 0. One that leaves a class uncovered is refused."""
+    root = Node("")
+    for member in recipe.members:
+        node = root.child(member.backbone)
+        if member.branch != STANDARD:
+            node = node.child(f"{member.backbone}/{MERGED}")
+        node = node.child(f"{member.backbone}/{member.branch}")
+        node = node.child(f"{node.path}/{member.config.input.frames}")
+        for epoch in member.epochs:
+            node.child(f"{node.path}/{epoch}").checkpoint = (member.name, epoch)
+    nodes = list(root.walk())[1:]
+    for pattern, weight in recipe.weights.items():
+        if not 0 <= weight < math.inf:
+            raise UserError(f"{recipe.name}: the weight of {pattern} is {weight}, but must be 0 or more.")
+        matches = [
+            node for node in nodes if node.path.count("/") == pattern.count("/") and fnmatchcase(node.path, pattern)
+        ]
+        if not matches:
+            paths = [node.path for node in nodes]
+            raise UserError(f"{recipe.name}: the weight of {pattern} applies to nothing. {suggestion(pattern, paths)}")
+        for node in matches:
+            node.weight = weight
+    _prune(root)
+    used = {name for name, _ in root.checkpoints()}
+    covered = {name for member in recipe.members if member.name in used for name in member.config.classes}
+    if uncovered := [name for name in CLASSES if name not in covered]:
+        raise UserError(
+            f"{recipe.name}: no member covers {listing(uncovered)}. Add {STANDARD}, or a branch that has them."
+        )
+    return root
+
+
+def _prune(node: Node) -> None:
+    for child in node.children:
+        _prune(child)
+    node.children = [child for child in node.children if child.weight and (child.children or child.checkpoint)]
+
+
+def fuse(node: Node, members: Mapping[Checkpoint, Scores]) -> Scores:
+    if node.checkpoint:
+        return members[node.checkpoint]
+    return weighted_mean([fuse(child, members) for child in node.children], [child.weight for child in node.children])
+
+
+def weighted_mean(parts: Sequence[Scores], weights: Sequence[float]) -> Scores:
+    """For each class, the mean over the parts that have it."""
+    ids = parts[0].ids
+    total, share = np.zeros((len(ids), len(CLASSES))), np.zeros(len(CLASSES))
+    for part, weight in zip(parts, weights, strict=True):
+        columns = [COLUMN[name] for name in part.classes]
+        total[:, columns] += np.float64(weight) * part.table(ids, part.classes)
+        share[columns] += weight
+    covered = np.flatnonzero(share)
+    about = {
+        "held_out": all(part.about.get("held_out") for part in parts),
+        "synthetic": any(part.about.get("synthetic") for part in parts),
+        "filled": sorted({clip_id for part in parts for clip_id in part.about.get("filled", [])}),
+    }
+    means = (total[:, covered] / share[covered]).astype(np.float32)
+    return Scores(ids, [CLASSES[column] for column in covered], means, about)

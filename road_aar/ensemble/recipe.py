@@ -1,0 +1,149 @@
+"""A recipe file: which models to train and which of their epochs to fuse. See docs/ensembles.md."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from road_aar import settings
+from road_aar.config import Config, branch_classes
+from road_aar.data.windows import SAMPLINGS
+from road_aar.errors import UserError, suggestion
+from road_aar.settings import Layer
+from road_aar.taxonomy import BRANCHES, STANDARD
+
+MERGED = "merged"
+
+
+@dataclass
+class WarmStart:
+    """For the members that start from the first length's standard model."""
+
+    epochs: list[int] = field(default_factory=list)
+    set: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Family:
+    """The members on one backbone: every branch at every length."""
+
+    config: str
+    lengths: list[int] = field(default_factory=list)
+    branches: list[str] = field(default_factory=lambda: [STANDARD])
+    epochs: list[int] = field(default_factory=list)
+    set: dict[str, Any] = field(default_factory=dict)
+    warm_start: WarmStart | None = None
+
+
+@dataclass
+class RecipeFile:
+    backbones: dict[str, Family]
+    windows: str = "all"
+    subsets: dict[str, list[str]] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Member:
+    backbone: str
+    branch: str
+    config: Config
+    epochs: list[int]  # those that are fused
+    parent: "Member | None" = None  # the member that it starts from
+
+    @property
+    def name(self) -> str:
+        return f"{self.backbone}-{self.branch}-{self.config.input.frames}"
+
+
+@dataclass
+class Recipe:
+    name: str
+    members: list[Member]
+    windows: str
+    weights: dict[str, float]
+
+
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+    """A built-in recipe or a YAML file.
+
+    An override is a key of the recipe (`windows=middle`), of one backbone (`x3d.lengths=[16]`), of one
+    backbone's configs (`x3d.model.weights=FILE`) or of all configs (`train.epochs=10`).
+    """
+    path = settings.find_yaml(name, "ensembles")
+    stored, given = settings.read_yaml(path), dict(settings.parse_overrides(overrides))
+    own = {key.name: given.pop(key.name) for key in fields(RecipeFile) if key.name in given}
+    labels = list(settings.build(RecipeFile, name, stored, own).backbones)
+    by_label = {label: given.pop(label) for label in labels if isinstance(given.get(label), dict)}
+    keys = [key.name for key in fields(Family)]
+    families = {label: {key: layer.pop(key) for key in keys if key in layer} for label, layer in by_label.items()}
+    recipe = settings.build(RecipeFile, name, stored, own, {"backbones": families})
+    try:
+        _validate(recipe)
+        members = [
+            member
+            for label, family in recipe.backbones.items()
+            for member in _members(
+                label,
+                family,
+                recipe,
+                path.parent,
+                [given, by_label.get(label, {})],
+                "epochs" in families.get(label, {}),
+            )
+        ]
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from error
+    return Recipe(name, members, recipe.windows, recipe.weights)
+
+
+def _validate(recipe: RecipeFile) -> None:
+    if recipe.windows not in SAMPLINGS:
+        raise UserError(f"windows cannot be {recipe.windows}. {suggestion(recipe.windows, SAMPLINGS)}")
+    for name in (*recipe.backbones, *recipe.subsets):
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            raise UserError(f"{name!r} becomes part of a folder's name. Use small letters, digits and _.")
+        if name in (*BRANCHES, MERGED, *(key.name for key in (*fields(Config), *fields(RecipeFile)))):
+            raise UserError(f"the name {name} is taken. Choose another.")
+    for classes in recipe.subsets.values():
+        branch_classes(classes)
+    for label, family in recipe.backbones.items():
+        for key in ("lengths", "branches", "epochs"):
+            if len(set(getattr(family, key))) < len(getattr(family, key)):
+                raise UserError(f"{label}.{key} lists an entry twice. To count one more, give it a weight.")
+        for branch in family.branches:
+            if branch not in BRANCHES | recipe.subsets:
+                raise UserError(f"there is no branch {branch}. {suggestion(branch, BRANCHES | recipe.subsets)}")
+        if family.warm_start and STANDARD not in family.branches:
+            raise UserError(f"{label}.warm_start needs {STANDARD} among the branches.")
+
+
+def _members(
+    label: str, family: Family, recipe: RecipeFile, folder: Path, overrides: list[Layer], epochs_given: bool
+) -> list[Member]:
+    for key, instead in (("input.frames", "lengths"), ("model.branch", "branches")):
+        if any(key in settings.flatten(layer) for layer in (family.set, *overrides)):
+            raise UserError(f"in a recipe, {key} comes from {label}.{instead}. Set that.")
+    base = [settings.read_yaml(settings.find_yaml(family.config, "configs", folder)), family.set]
+
+    def member(branch: str, length: int, parent: Member | None) -> Member:
+        stage = family.warm_start if parent and family.warm_start else family
+        own = {"model": {"branch": recipe.subsets.get(branch, branch)}, "input": {"frames": length}}
+        config = settings.build(Config, family.config, *base, stage.set, *overrides, own)
+        planned = config.train.epochs
+        if overrides != [{}, {}] and not (epochs_given and stage is family):
+            planned = settings.build(Config, family.config, *base, stage.set).train.epochs
+        if outside := [epoch for epoch in stage.epochs if not 1 <= epoch <= planned]:
+            raise UserError(f"{label} fuses epoch {outside[0]}, but trains epochs 1 to {planned}.")
+        # When the command line changes the training's length, the fused epochs keep their place in it.
+        epochs = {-(-epoch * config.train.epochs // planned) for epoch in stage.epochs or [planned]}
+        return Member(label, branch, config, sorted(epochs), parent)
+
+    lengths = family.lengths or [settings.build(Config, family.config, *base).input.frames]
+    first = member(STANDARD, lengths[0], None) if family.warm_start else None
+    return [
+        first if first and (branch, length) == (STANDARD, lengths[0]) else member(branch, length, first)
+        for length in lengths
+        for branch in family.branches
+    ]

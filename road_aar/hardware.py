@@ -1,0 +1,59 @@
+"""What the hardware at hand does best. Users set none of this."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager
+from functools import cache
+
+import torch
+
+from road_aar import processes
+from road_aar.errors import UserError
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_precision(requested: str, device: torch.device) -> str:
+    """Resolve `auto`. Emulated bfloat16 is many times slower than float32, so it needs native support."""
+    if requested == "fp16" and device.type != "cuda":
+        raise UserError("--precision fp16 needs a CUDA GPU. Use auto or fp32.")
+    if requested != "auto":
+        return requested
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available() else "fp32"
+
+
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    if device.type == "cuda":
+        # By default cuDNN rounds float32 to 10 bits, which would not be the float32 that was asked for.
+        torch.backends.cudnn.allow_tf32 = precision != "fp32"
+    if precision == "fp32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype=_DTYPES[precision])
+
+
+def pixels_per_pass(device: torch.device) -> int:
+    """How many pixels of video go through a frozen network at once.
+
+    A GPU wants large passes, but its kernels may refuse tensors of over 2^31 elements. A CPU wants its cache.
+    """
+    return 16 * 256 * 768 * (1 if device.type == "cpu" else 8)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it hands each back to the system, and a network on the CPU
+    then spends half its time on the page faults of fresh activations."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # mallopt(3)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+
+
+@cache
+def device() -> torch.device:
+    """The device of this process, set up for running models."""
+    chosen = processes.accelerator().device
+    if chosen.type == "cpu":
+        keep_freed_memory()
+    return chosen

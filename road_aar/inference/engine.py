@@ -1,0 +1,122 @@
+"""Running many models on many clips. A frame is decoded once, and each distinct trunk runs once per window."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from road_aar import hardware, processes
+from road_aar.data.clips import Clip
+from road_aar.data.frames import Size
+from road_aar.data.windows import windows
+from road_aar.loading import load_ahead
+from road_aar.models.action_slot import ActionSlot, Trunk
+from road_aar.progress import progress
+
+M = TypeVar("M", bound=nn.Module)
+_MAX_BLOCK = 32
+
+# For each frame size: the frames of a block of clips, and for each length, the windows of each clip as rows
+# of positions among those frames.
+Decoded = dict[Size, tuple[Tensor, dict[int, list[np.ndarray]]]]
+
+
+@dataclass
+class _Family:
+    """A trunk, and the tails and heads on it by their model's position."""
+
+    trunk: Trunk
+    size: Size
+    length: int
+    pixels: int  # of one window, as the backbone sees it
+    tops: dict[int, nn.Module] = field(default_factory=dict)
+
+
+class Engine:
+    """Holds its own copies of `models`, ready for inference on this process's device."""
+
+    def __init__(self, models: Iterable[ActionSlot], precision: str) -> None:
+        self.device = hardware.device()
+        self.precision = hardware.choose_precision(precision, self.device)
+        families: dict[object, _Family] = {}
+        self.count = 0
+        for model in models:
+            key, seen = model.trunk_key(), model.config.input
+            if key not in families:
+                families[key] = _Family(self._ready(model.trunk), seen.read_size, seen.frames, math.prod(seen.shape))
+            families[key].tops[self.count] = self._ready(nn.Sequential(model.tail, model.head))
+            self.count += 1
+        self.families = list(families.values())
+
+    def _ready(self, module: M) -> M:
+        return copy.deepcopy(module).to(self.device).eval()
+
+    def score(
+        self, clips: Sequence[Clip], sampling: str, description: str
+    ) -> Iterator[tuple[Sequence[Clip], np.ndarray]]:
+        """Runs of clips, in order, each with its probabilities: (models, clips, 64), averaged over windows.
+
+        Clips go in fixed blocks, which processes take in turns, so scores do not depend on their number.
+        """
+        pixels = max(family.pixels for family in self.families)
+        size = min(_MAX_BLOCK, max(1, hardware.pixels_per_pass(self.device) // pixels))
+        blocks = [clips[start : start + size] for start in range(0, len(clips), size)]
+        lengths: dict[Size, set[int]] = {}
+        for family in self.families:
+            lengths.setdefault(family.size, set()).add(family.length)
+        block_bytes = size * sum(
+            3 * math.prod(each) * max(len(clip.source(each)) for clip in clips) for each in lengths
+        )
+        own = blocks[processes.rank() :: processes.count()]
+        read = partial(_decode, lengths=lengths, sampling=sampling)
+        with (
+            closing(load_ahead(read, own, self.device, block_bytes)) as decoded,
+            progress(description, len(clips), "clip") as bar,
+        ):
+            for start in range(0, len(blocks), processes.count()):
+                results = processes.on_each(lambda: self._run(next(decoded, None)))
+                for block, values in zip(blocks[start : start + processes.count()], results, strict=False):
+                    bar.update(len(block))
+                    yield block, values
+
+    @torch.inference_mode()
+    def _run(self, decoded: Decoded | None) -> np.ndarray:
+        if decoded is None:
+            return np.empty(0)
+        on_device = {size: frames.to(self.device, non_blocking=True) for size, (frames, _) in decoded.items()}
+        scores: dict[int, np.ndarray] = {}
+        for family in self.families:
+            of_clips = decoded[family.size][1][family.length]
+            positions = torch.from_numpy(np.concatenate(of_clips)).to(self.device)
+            logits = []
+            for part in positions.split(max(1, hardware.pixels_per_pass(self.device) // family.pixels)):
+                with hardware.autocast(self.precision, self.device):
+                    features = family.trunk(on_device[family.size][part])
+                    logits.append(torch.stack([top(features).activities for top in family.tops.values()]))
+            by_clip = torch.cat(logits, 1).float().sigmoid().split([len(each) for each in of_clips], 1)
+            means = torch.stack([each.mean(1) for each in by_clip], 1).cpu().numpy()
+            scores |= dict(zip(family.tops, means, strict=True))
+        return np.stack([scores[index] for index in range(self.count)])
+
+
+def _decode(clips: Sequence[Clip], lengths: dict[Size, set[int]], sampling: str) -> Decoded:
+    decoded: Decoded = {}
+    for size, of_size in lengths.items():
+        frames, offset = [], 0
+        positions: dict[int, list[np.ndarray]] = {length: [] for length in of_size}
+        for source in (clip.source(size) for clip in clips):
+            chosen = {length: windows(len(source), length, sampling) for length in of_size}
+            needed = np.unique(np.concatenate([each.ravel() for each in chosen.values()]))
+            for length, each in chosen.items():
+                positions[length].append(offset + np.searchsorted(needed, each))
+            frames.append(source.read(needed, size))
+            offset += len(needed)
+        decoded[size] = torch.from_numpy(np.concatenate(frames)), positions
+    return decoded

@@ -1,0 +1,66 @@
+"""One saved model's scores for a split. Torch is imported only when a model runs."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from road_aar.data.clips import Clip, source_sizes
+from road_aar.data.dataset import Dataset
+from road_aar.errors import UserError, listing
+from road_aar.models.card import Card, read_card
+from road_aar.scoring.scores import Scores
+from road_aar.taxonomy import COLUMN
+
+log = logging.getLogger(__name__)
+
+
+def predict(path: Path, dataset: Dataset, split: str, *, sampling: str = "all", precision: str = "auto") -> Scores:
+    card, clips = read_card(path), dataset.clips(split)
+    report_other_sources([card], clips)
+    rows: dict[str, np.ndarray] = {}
+    for block, (values,), _ in run_models([path], clips, sampling, precision, f"predicting {split}"):
+        rows |= zip((clip.id for clip in block), values, strict=True)
+    scores = complete(card, rows, dataset, split)
+    scores.about |= {"model": path.name, "digest": card.digest, "windows": sampling}
+    return scores
+
+
+def run_models(
+    paths: Sequence[Path], clips: Sequence[Clip], sampling: str, precision: str, description: str
+) -> Iterator[tuple[Sequence[Clip], list[np.ndarray], str]]:
+    """Runs of clips, with each model's (clips, own classes) probabilities and the precision that was used."""
+    from road_aar.inference.engine import Engine
+    from road_aar.models.saved import load_model
+
+    columns = [[COLUMN[name] for name in read_card(path).config.classes] for path in paths]
+    engine = Engine(map(load_model, paths), precision)
+    for block, values in engine.score(clips, sampling, description):
+        for model, row in np.argwhere(~np.isfinite(values).all(-1))[:1]:
+            raise UserError(f"{paths[model]} gives NaN for {block[row].id}. Try --precision fp32.")
+        yield block, [table[:, own] for table, own in zip(values, columns, strict=True)], engine.precision
+
+
+def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split: str) -> Scores:
+    """Scores for every listed id. A clip without frames gets each class's training frequency."""
+    ids, classes = [clip.id for clip in dataset.listed(split)], list(card.config.classes)
+    filled = [clip_id for clip_id in ids if clip_id not in rows]
+    frequencies = card.lineage.frequencies
+    if filled and not frequencies:  # an imported checkpoint records none
+        frequencies = dict(zip(COLUMN, dataset.labels("train", dataset.ids("train")).activities.mean(0), strict=True))
+    prior = np.array([frequencies.get(name, 0) for name in classes])
+    about = {
+        "split": split,
+        "held_out": not card.lineage.has_seen(split, ids),
+        "synthetic": dataset.synthetic,
+        "filled": filled,
+    }
+    return Scores(ids, classes, np.array([rows.get(clip_id, prior) for clip_id in ids]), about)
+
+
+def report_other_sources(cards: Sequence[Card], clips: Sequence[Clip]) -> None:
+    """Frames that are scaled from another stored copy are sharper or softer than those a model learned from."""
+    for size, trained in sorted({(card.config.input.read_size, tuple(card.lineage.sources)) for card in cards}):
+        if other := [source for source in source_sizes(clips, size) if source not in trained]:
+            log.warning("The model trained on frames stored at %s; these are at %s.", listing(trained), listing(other))

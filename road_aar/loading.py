@@ -1,0 +1,64 @@
+"""Decoding ahead of the model, in worker processes where there are cores to spare."""
+
+import shutil
+from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from road_aar import processes
+from road_aar.errors import UserError
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+_PREFETCH = 2
+_MAX_WORKERS = 12
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+def load_ahead(
+    read: Callable[[Key], Item], keys: Iterable[Key], device: torch.device, item_bytes: int
+) -> Generator[Item, None, None]:
+    """`map(read, keys)`, for items of about `item_bytes`."""
+    workers = worker_count(device, item_bytes)
+    loader = DataLoader(
+        _Reader(read),
+        batch_size=None,
+        sampler=keys,
+        collate_fn=_unchanged,
+        num_workers=workers,
+        prefetch_factor=_PREFETCH if workers else None,
+        pin_memory=device.type == "cuda",
+    )
+    for item in loader:
+        if isinstance(item, UserError):
+            raise item
+        yield item
+
+
+def worker_count(device: torch.device, item_bytes: int) -> int:
+    """A model on the CPU wants nearly all cores for itself; one on a GPU needs them to keep it fed."""
+    cores = processes.cores()
+    workers = min(_MAX_WORKERS, cores // 8 if device.type == "cpu" else cores - 1)
+    if _SHARED_MEMORY.is_dir():
+        # Workers pass items through shared memory, of which a container often has only 64 MB.
+        room = shutil.disk_usage(_SHARED_MEMORY).free // (2 * processes.count())
+        workers = min(workers, room // ((_PREFETCH + 1) * item_bytes))
+    return workers
+
+
+class _Reader(Dataset[Item | UserError], Generic[Key, Item]):
+    def __init__(self, read: Callable[[Key], Item]) -> None:
+        self.read = read
+
+    def __getitem__(self, key: Key) -> Item | UserError:
+        try:
+            return self.read(key)
+        except UserError as error:
+            return error  # raised in a worker, it would reach the user inside a traceback
+
+
+def _unchanged(item: Item) -> Item:
+    return item

@@ -1,0 +1,114 @@
+"""The whole model: frames, then the backbone's trunk and tail, then the slot head."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from road_aar import hardware
+from road_aar.augment.upsample import upsample
+from road_aar.config import Config
+from road_aar.errors import UserError
+from road_aar.models.backbones import build_backbone
+from road_aar.models.backbones.base import Backbone
+from road_aar.models.slot_head import Prediction, SlotHead
+from road_aar.taxonomy import CLASSES
+
+# With drifting statistics, the official batch of 8 at 16x256x768 is one pass on any device.
+_DRIFTING_PIXELS = 8 * 16 * 256 * 768
+
+
+class Trunk(nn.Module):
+    """From uint8 frames, (B, T, H, W, 3), to the features that any number of tails can share."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, backbone: Backbone, stages: nn.Module, factor: int) -> None:
+        super().__init__()
+        self.stages = stages
+        self.factor = factor
+        mean, std = torch.tensor(backbone.mean), torch.tensor(backbone.std)
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        video = torch.addcmul(self.shift, frames, self.scale).movedim(-1, 1)
+        return self.stages(upsample(video, self.factor))
+
+    @torch.no_grad()
+    def in_passes(self, frames: Tensor) -> Tensor:
+        """The same without gradients, a few clips at a time: a whole batch may be too large for a device."""
+        budget = _DRIFTING_PIXELS if self.training else hardware.pixels_per_pass(frames.device)
+        clips = max(1, budget // (math.prod(frames.shape[1:4]) * self.factor**2))
+        return torch.cat([self(part) for part in frames.split(clips)]) if len(frames) > clips else self(frames)
+
+
+class ActionSlot(nn.Module):
+    """Action-slot for one config, with random weights.
+
+    `backbone` and `head` hold the weights. `trunk` and `tail` are views of the backbone's stages.
+    """
+
+    trunk: Trunk
+    tail: nn.Sequential
+    own: Tensor
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = build_backbone(config.model.backbone, config.input.shape)
+        self.head = SlotHead(channels=self.backbone.channels, **asdict(config.head))
+        self.register_buffer("own", torch.tensor([name in config.classes for name in CLASSES]), persistent=False)
+        stages = list(self.backbone.stages)
+        blocks = self.backbone.train_blocks if config.model.train_blocks is None else config.model.train_blocks
+        if blocks > len(stages):
+            raise UserError(f"model.train_blocks is {blocks}, but {config.model.backbone} has {len(stages)} stages.")
+        split = len(stages) - blocks
+        self.trunk = Trunk(self.backbone, nn.Sequential(*stages[:split]), config.input.upsample)
+        self.tail = nn.Sequential(*stages[split:])
+        self.trunk.requires_grad_(config.trunk_mode == "trained")
+        self.train()
+
+    @property
+    def trunk_is_fixed(self) -> bool:
+        return self.config.trunk_mode in ("calibrated", "fixed")
+
+    def train(self, mode: bool = True) -> Self:
+        """Having no gradient does not stop BatchNorm statistics from moving; only evaluation mode does."""
+        super().train(mode)
+        self.trunk.train(mode and not self.trunk_is_fixed)
+        return self
+
+    def forward(self, frames: Tensor, features: Tensor | None = None) -> Prediction:
+        """From uint8 frames, (B, T, H, W, 3). `features` are the trunk's, if they are at hand."""
+        if features is None:
+            learning = self.training and self.config.trunk_mode == "trained"
+            features = self.trunk(frames) if learning else self.trunk.in_passes(frames)
+        return self.head(self.tail(features))
+
+    def weights(self) -> nn.Module:
+        """Each tensor once, under names that do not depend on where the trunk ends."""
+        return nn.ModuleDict({"backbone": self.backbone.stages, "head": self.head})
+
+    def trunk_key(self) -> tuple[object, ...]:
+        """Equal for models whose trunks compute the same from the same frames."""
+        return (
+            self.config.model.backbone,
+            self.config.input.shape,
+            self.trunk.factor,
+            digest(self.trunk.state_dict()),
+        )
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """A hash of names and values."""
+    hashed = hashlib.sha256()
+    for name in sorted(tensors):
+        hashed.update(name.encode())
+        hashed.update(tensors[name].detach().cpu().contiguous().numpy().data)
+    return hashed.hexdigest()[:16]

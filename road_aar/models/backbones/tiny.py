@@ -1,0 +1,52 @@
+"""A small backbone that learns from scratch in minutes on a CPU. It serves the demo and the tests."""
+
+import torch
+from torch import Tensor, nn
+
+from road_aar.models.backbones.base import Backbone, Shape
+from road_aar.models.backbones.per_frame import PerFrame
+
+
+class Tiny(Backbone):
+    channels = 64
+    stride = (2, 8, 8)
+    mean = (0.45, 0.45, 0.45)
+    std = (0.225, 0.225, 0.225)
+    train_blocks = 1
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.stages = nn.Sequential(
+            nn.Sequential(
+                PerFrame(nn.Conv2d(3, 32, 4, 4, bias=False)),
+                Motion(),
+                PerFrame(nn.BatchNorm2d(32), nn.ReLU(inplace=True), _unit(32, 48, 3, 2)),
+            ),
+            nn.Sequential(JoinPairs(), PerFrame(_unit(96, 64, 1, 1), _unit(64, 64, 3, 1))),
+            PerFrame(_unit(64, self.channels, 3, 1)),
+        )
+
+
+class Motion(nn.Module):
+    """Turns the second half of the channels into their change since the frame before."""
+
+    def forward(self, video: Tensor) -> Tensor:
+        frames = video.movedim(1, -1)
+        moving = torch.arange(frames.shape[-1], device=video.device) >= frames.shape[-1] // 2
+        before = torch.cat([frames[:, :1], frames[:, :-1]], 1)
+        return torch.addcmul(frames, before, moving.to(frames.dtype), value=-1).movedim(-1, 1)
+
+
+class JoinPairs(nn.Module):
+    """Neighbouring frames side by side in the channels. An odd last frame is paired with itself."""
+
+    def forward(self, video: Tensor) -> Tensor:
+        frames = video.movedim(1, -1)
+        if frames.shape[1] % 2:
+            frames = torch.cat([frames, frames[:, -1:]], 1)
+        return torch.cat(frames.unflatten(1, (-1, 2)).unbind(2), -1).movedim(-1, 1)
+
+
+def _unit(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

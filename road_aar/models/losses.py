@@ -1,0 +1,99 @@
+"""Action-slot's four loss terms.
+
+Axes: B clips, S slots, (T, H, W) the attention grid, M frames that have a mask.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from road_aar.models.slot_head import Prediction
+
+TERMS = ("activity", "ego", "absent_attention", "background")
+MASK_EVERY = 4  # frames 0, 4, 8, ... of a window have their masks scored
+_BELOW_ONE = 1 - 1e-6
+
+
+@dataclass
+class Targets:
+    activities: Tensor  # (B, 64) bool
+    ego: Tensor  # (B,) int64
+    background: Tensor  # (B, M, 32, 96) float32, 1 on background
+    known: Tensor  # (B, M, 32, 96) float32, 0 where there is no mask or the frame is covered
+
+
+class Losses(NamedTuple):
+    """Each of TERMS is a total over a count. They are kept apart so that processes can add theirs up."""
+
+    totals: Tensor
+    counts: Tensor
+
+
+def action_slot_losses(
+    prediction: Prediction,
+    targets: Targets,
+    own: Tensor,
+    *,
+    frames: int,
+    positive_weight: float = 10.0,
+    enlarge: bool = True,
+) -> Losses:
+    """The unweighted terms of a model whose classes are marked in `own`, (64,) bool.
+
+    A branch keeps all 65 slots and supervises only its own. Most clips have none of a narrow branch's
+    activities. If its slots were the only ones, the two attention terms would push every one of them off
+    the road, though the softmax must put the road somewhere; the other classes' slots are free to take it.
+
+    Args:
+        frames: the window's length.
+        enlarge: score attention at the masks' size, as the official code does, and not on its own grid.
+    """
+    activity = F.binary_cross_entropy_with_logits(
+        prediction.activities,
+        targets.activities.float(),
+        pos_weight=prediction.activities.new_full((), positive_weight),
+        reduction="none",
+    )
+    ego = F.cross_entropy(prediction.ego, targets.ego, reduction="none")
+    absent = own & ~targets.activities
+    size = targets.background.shape[-2:] if enlarge else prediction.attention.shape[-2:]
+    terms = (
+        _weighted(activity, own.expand_as(activity)),
+        _weighted(ego, torch.ones_like(ego)),
+        _absent_attention(prediction.attention[:, :-1], absent, size),
+        _background(prediction.attention[:, -1], targets, absent.all(1), frames, size),
+    )
+    return Losses(*map(torch.stack, zip(*terms, strict=True)))
+
+
+def _weighted(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    return (losses * weights).sum(), weights.sum(dtype=torch.float32)
+
+
+def _resized(maps: Tensor, size: torch.Size) -> Tensor:
+    """Bilinear, over the last two of four axes."""
+    return maps if maps.shape[-2:] == size else F.interpolate(maps, size, mode="bilinear", align_corners=False)
+
+
+def _absent_attention(attention: Tensor, absent: Tensor, size: torch.Size) -> tuple[Tensor, Tensor]:
+    """Cross-entropy against 0 for the maps of absent classes."""
+    maps = _resized(attention.flatten(0, 1), size)
+    losses = -torch.log(1 - _BELOW_ONE * maps).mean((1, 2, 3))
+    return _weighted(losses, absent.flatten())
+
+
+def _background(
+    attention: Tensor, targets: Targets, no_free_slot: Tensor, frames: int, size: torch.Size
+) -> tuple[Tensor, Tensor]:
+    """Cross-entropy of the background slot's map, (B, T, H, W), against the masks."""
+    steps = torch.arange(0, frames, MASK_EVERY, device=attention.device) * attention.shape[1] // frames
+    maps = _resized(attention[:, steps], size).clamp(1e-8, _BELOW_ONE)
+    background, known = (
+        F.adaptive_avg_pool2d(mask, (size[0], size[1])) for mask in (targets.background, targets.known)
+    )
+    # In a clip with no activity at all, the background slot is the only one left for the road.
+    known = torch.where(no_free_slot[:, None, None, None], known * background, known)
+    return _weighted(-(background * maps.log() + (1 - background) * torch.log1p(-maps)), known)

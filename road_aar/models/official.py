@@ -1,0 +1,75 @@
+"""The official Action-slot checkpoints (https://github.com/HCIS-Lab/Action-slot) as our model."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from road_aar.config import Config, HeadConfig, InputConfig, ModelConfig
+from road_aar.errors import UserError
+from road_aar.models.action_slot import ActionSlot
+from road_aar.models.checkpoints import load_exactly, read_checkpoint
+from road_aar.taxonomy import CLASSES
+
+# How our names start, and how theirs do.
+_NAMES = {
+    "backbone.": "resnet.",
+    "head.ego_norm.": "conv3d_ego.1.",
+    "head.ego_in.": "conv3d_ego.2.",
+    "head.ego_out.": "head.fc_ego.1.",
+    "head.token_norm.": "conv3d.1.",
+    "head.token_in.": "conv3d.2.",
+    "head.position.": "slot_attention.pe.embedding.",
+    "head.token_mlp.0.": "slot_attention.LN.",
+    "head.token_mlp.1.": "slot_attention.FC1.",
+    "head.token_mlp.3.": "slot_attention.FC2.",
+    "head.token_mlp.4.": "slot_attention.norm_input.",
+    "head.query.0.": "slot_attention.norm_slots.",
+    "head.query.1.": "slot_attention.to_q.",
+    "head.key.": "slot_attention.to_k.",
+    "head.value.": "slot_attention.to_v.",
+    "head.slot_mlp.0.": "slot_attention.norm_pre_ff.",
+    "head.slot_mlp.1.": "slot_attention.fc1.",
+    "head.slot_mlp.3.": "slot_attention.fc2.",
+    "head.slots.slots": "slot_attention.slots",
+    "head.slots.weights": "head.fc_actor.*.1.weight",
+    "head.bias": "head.fc_actor.*.1.bias",
+}
+_GRID = "slot_attention.pe.grid"
+# These take no part in the official forward pass, or are constants.
+_UNUSED = ("slot_attention.gru.", "slot_attention.slots_mu", "slot_attention.slots_sigma", _GRID)
+
+
+def read_official(path: Path) -> ActionSlot:
+    """The X3D-M model with 64 class slots and a background slot, at the length and width that the file has."""
+    tensors = read_checkpoint(path)
+
+    def take(name: str, dimensions: int) -> Tensor:
+        if name not in tensors:
+            raise UserError(f"{path} lacks {name}. It must be an Action-slot checkpoint for TACO, on X3D.")
+        if tensors[name].ndim != dimensions:
+            raise UserError(f"{path}: {name} has shape {tuple(tensors[name].shape)}, not {dimensions} dimensions.")
+        return tensors.pop(name)
+
+    _, frames, rows, columns, _ = take(_GRID, 5).shape
+    slots = tensors["slot_attention.slots"] = take("slot_attention.slots", 3).squeeze(0)
+    for name in ("conv3d.2.weight", "conv3d_ego.2.weight"):
+        tensors[name] = take(name, 5).flatten(1)
+    for leaf, shape in (("weight", (1, slots.shape[-1])), ("bias", (1,))):
+        parts = {name: take(name, len(shape)) for name in (f"head.fc_actor.{n}.1.{leaf}" for n in range(len(CLASSES)))}
+        for name in (name for name, part in parts.items() if part.shape != shape):
+            raise UserError(f"{path}: {name} has shape {tuple(parts[name].shape)}, not {shape}.")
+        tensors[f"head.fc_actor.*.1.{leaf}"] = torch.cat(list(parts.values()))
+    config = Config(
+        model=ModelConfig(backbone="x3d_m", trunk="drifting"),
+        head=HeadConfig(width=slots.shape[-1]),
+        input=InputConfig(frames=frames, size=[32 * rows, 32 * columns], upsample=1),
+    )
+    model = ActionSlot(config)
+    load_exactly(model.weights(), tensors, path, rename=_official_name, spare=_UNUSED)
+    return model.eval()
+
+
+def _official_name(name: str) -> str:
+    ours = next(start for start in _NAMES if name.startswith(start))
+    return _NAMES[ours] + name.removeprefix(ours)

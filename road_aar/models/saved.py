@@ -1,0 +1,37 @@
+"""The saved-model format: one safetensors file, with the card as its metadata."""
+
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from road_aar.errors import UserError
+from road_aar.files import write_bytes
+from road_aar.models.action_slot import ActionSlot, digest
+from road_aar.models.card import Card, Lineage, read_card
+from road_aar.models.checkpoints import load_exactly
+
+
+def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
+
+
+def save_model(model: ActionSlot, path: Path, lineage: Lineage, epoch: int) -> None:
+    tensors = plain_tensors(model.weights())
+    card = Card(model.config, lineage, epoch, digest(tensors))
+    write_bytes(path, safetensors.torch.save(tensors, card.metadata()))
+
+
+def read_weights(path: Path, card: Card) -> dict[str, Tensor]:
+    tensors = safetensors.torch.load_file(path)
+    if digest(tensors) != card.digest:
+        raise UserError(f"{path} is damaged: its weights do not match their checksum. Restore the file.")
+    return tensors
+
+
+def load_model(path: Path) -> ActionSlot:
+    """A model on the CPU, in evaluation mode. It needs no network and no other file."""
+    card = read_card(path)
+    model = ActionSlot(card.config)
+    load_exactly(model.weights(), read_weights(path, card), path)
+    return model.eval()

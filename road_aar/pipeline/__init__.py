@@ -1,0 +1,1 @@
+"""A recipe from start to end: what it will take, the run itself, and how its parts compare."""

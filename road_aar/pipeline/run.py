@@ -1,0 +1,44 @@
+"""Check, train, ensemble, evaluate, submit. What is done already is skipped."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from road_aar import processes
+from road_aar.data.dataset import Dataset
+from road_aar.data.splits import SPLITS
+from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
+from road_aar.ensemble.recipe import Recipe
+from road_aar.files import require_writable, write_json
+from road_aar.pipeline.comparison import compare
+from road_aar.pipeline.plan import require_sound, require_startable
+from road_aar.scoring.submission import write_submission
+from road_aar.training.jobs import Job
+from road_aar.training.train import train
+
+
+def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str] = SPLITS) -> None:
+    def check() -> None:
+        require_sound(dataset, splits)
+        require_startable(jobs, dataset)
+
+    processes.on_main(check)
+
+
+def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") -> dict[str, Any]:
+    """Returns the val metrics, which are also left in `out`, with the runs, the scores and the submission."""
+    jobs = training_jobs(recipe, out / "runs")
+    require_writable(out)
+    prepare(jobs, dataset)
+    train(jobs, dataset, precision)
+
+    members = member_scores(recipe, out / "runs", dataset, "val", precision)
+    val = fused_scores(recipe, members, "val")
+    metrics = processes.on_main(lambda: compare(recipe, members, val, dataset))
+    processes.on_main(lambda: val.write(out / "scores" / "val.npz"))
+    processes.on_main(lambda: write_json(out / "metrics.json", metrics))
+
+    test = fused_scores(recipe, member_scores(recipe, out / "runs", dataset, "test", precision), "test")
+    processes.on_main(lambda: test.write(out / "scores" / "test.npz"))
+    processes.on_main(lambda: write_submission(test, dataset.ids("test"), out / "submission.zip"))
+    return metrics

@@ -1,0 +1,94 @@
+"""What to train and on which clips. No torch."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from road_aar.config import Config
+from road_aar.data.audit import require_disjoint
+from road_aar.data.clips import Clip, source_sizes
+from road_aar.data.dataset import Dataset
+from road_aar.data.splits import Labels, ids_name, labels_name
+from road_aar.errors import UserError, listing
+from road_aar.files import fingerprint
+from road_aar.models.card import Lineage, read_card
+from road_aar.runs import RunFolder, model_file
+from road_aar.taxonomy import CLASSES
+
+
+@dataclass
+class LabelledClips:
+    clips: list[Clip]
+    labels: Labels
+
+    @classmethod
+    def of(cls, dataset: Dataset, splits: list[str]) -> "LabelledClips":
+        require_disjoint(dataset, splits)
+        clips = {split: dataset.clips(split) for split in splits}
+        labels = [dataset.labels(split, [clip.id for clip in clips[split]]) for split in splits]
+        activities, ego = (
+            np.concatenate([part.activities for part in labels]),
+            np.concatenate([part.ego for part in labels]),
+        )
+        return cls([clip for split in splits for clip in clips[split]], Labels(activities, ego))
+
+    def fingerprint(self) -> str:
+        ids = [clip.id for clip in self.clips]
+        return fingerprint(ids, np.packbits(self.labels.activities).tobytes().hex(), self.labels.ego.tolist())
+
+
+def validation_clips(dataset: Dataset) -> LabelledClips | None:
+    """The val split, if the dataset has one."""
+    if not (dataset.has(ids_name("val")) or dataset.has(labels_name("val"))):
+        return None
+    return LabelledClips.of(dataset, ["val"])
+
+
+@dataclass
+class Job:
+    config: Config
+    run: RunFolder
+    keep: tuple[int, ...] = ()  # epochs to save beside those of `train.keep_every`
+
+    @property
+    def name(self) -> str:
+        return self.run.path.resolve().name
+
+    @property
+    def init_file(self) -> Path | None:
+        return model_file(Path(self.config.model.init).expanduser()) if self.config.model.init else None
+
+    @property
+    def finished(self) -> bool:
+        return self.run.model_file(self.config.train.epochs).exists()
+
+    def keeps(self, epoch: int) -> bool:
+        return epoch in self.keep or epoch == self.config.train.epochs or epoch % self.config.train.keep_every == 0
+
+    def stream_key(self) -> str:
+        """Equal for jobs that train on the same batches."""
+        config, train = self.config, self.config.train
+        return fingerprint(asdict(config.input), asdict(config.augment), train.splits, train.seed, train.batch_size)
+
+    def inputs(self, training: LabelledClips) -> dict[str, str | None]:
+        return {
+            "the training clips or their labels": training.fingerprint(),
+            "the model to start from": read_card(self.init_file).digest if self.init_file else None,
+        }
+
+    def require_resumable(self, training: LabelledClips) -> None:
+        self.run.require_same(self.config, self.inputs(training))
+        kept = self.run.kept_epochs()
+        if passed := [epoch for epoch in self.keep if epoch < max(kept, default=0) and epoch not in kept]:
+            raise UserError(f"{self.run.path} did not keep epoch {listing(passed)}. It has {listing(kept, 20)}.")
+
+    def lineage(self, training: LabelledClips) -> Lineage:
+        before = read_card(self.init_file).lineage if self.init_file else Lineage()
+        return Lineage(
+            splits=sorted({*before.splits, *self.config.train.splits}),
+            clips=sorted({*before.clips, *(clip.id for clip in training.clips)}),
+            assumed_splits=before.assumed_splits,
+            sources=source_sizes(training.clips, self.config.input.read_size),
+            frequencies=dict(zip(CLASSES, training.labels.activities.mean(0).tolist(), strict=True)),
+        )

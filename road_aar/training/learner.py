@@ -1,0 +1,149 @@
+"""One model in training: its optimiser, its step, and what it saves."""
+
+import io
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from road_aar import hardware, processes
+from road_aar.errors import UserError, listing
+from road_aar.files import write_bytes
+from road_aar.models.action_slot import ActionSlot
+from road_aar.models.card import Lineage
+from road_aar.models.losses import TERMS, action_slot_losses
+from road_aar.models.saved import save_model
+from road_aar.training.batches import Batch, Batches
+from road_aar.training.jobs import Job
+from road_aar.training.start import seed_torch
+
+_WARM_UP = 0.2  # of a one-cycle schedule
+
+
+class Learner:
+    """Takes `model` as it is, unless the job's folder has a state to resume from."""
+
+    def __init__(self, job: Job, model: ActionSlot, batches: Batches, lineage: Lineage, precision: str) -> None:
+        self.job, self.config, self.model = job, job.config, model
+        self.batches, self.lineage, self.precision = batches, lineage, precision
+        self.accelerator = processes.accelerator()
+        self.device = hardware.device()
+        if processes.count() > 1 and self.device.type == "cuda":
+            # The trunk is left out: its passes differ in number when a batch is shared unevenly.
+            for part in (
+                model.head,
+                model.backbone.stages if self.config.trunk_mode == "trained" else model.tail,
+            ):
+                torch.nn.SyncBatchNorm.convert_sync_batchnorm(part)
+        model.to(self.device).train()
+        self.optimiser = torch.optim.AdamW(
+            [parameter for parameter in model.weights().parameters() if parameter.requires_grad],
+            weight_decay=self.config.train.weight_decay,
+            fused=True,
+        )
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
+        self.weights = torch.tensor([getattr(self.config.loss, term) for term in TERMS], device=self.device)
+        self.steps = self.config.train.epochs * batches.steps_per_epoch
+        self.step = 0
+        self.sums = torch.zeros(len(TERMS))  # of this epoch's losses
+        self.history: list[dict[str, Any]] = []
+        if job.run.state_file.exists():
+            self._resume()
+        self.network = self.accelerator.prepare_model(model)
+
+    def learning_rate(self) -> float:
+        if self.config.train.schedule == "constant":
+            return self.config.train.lr
+        done = (self.step + 0.5) / self.steps
+        fall = max(0.0, done - _WARM_UP) / (1 - _WARM_UP)
+        return self.config.train.lr * min(done / _WARM_UP, (1 + math.cos(math.pi * fall)) / 2)
+
+    def learn(self, batch: Batch, features: Tensor | None) -> None:
+        """One step. `features` are the trunk's for this batch, if it is shared."""
+        seed_torch(self.config, self.step, processes.rank())
+        with hardware.autocast(self.precision, self.device):
+            prediction = self.network(batch.frames, features)
+        totals, counts = action_slot_losses(
+            prediction,
+            batch.targets,
+            self.model.own,
+            frames=self.config.input.frames,
+            positive_weight=self.config.loss.positive_weight,
+            enlarge=self.config.loss.enlarge_attention,
+        )
+        # Each term is a mean over the whole batch, however it is shared. Gradients are averaged over processes.
+        all_totals, all_counts = self.accelerator.reduce(torch.stack([totals.detach(), counts]), "sum")
+        all_counts = all_counts.clamp(min=1)
+        loss = (self.weights * totals / all_counts).sum() * processes.count()
+        self.scaler.scale(loss).backward()
+        means = (all_totals / all_counts).cpu()
+        if not means.isfinite().all():
+            self._stop("loss")
+        self.optimiser.param_groups[0]["lr"] = self.learning_rate()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        self.sums += means
+        self.step += 1
+
+    def end_epoch(self, validation: dict[str, Any]) -> dict[str, Any]:
+        """Record and save the epoch that the last step ended, and return its metrics."""
+        epoch = self.step // self.batches.steps_per_epoch
+        means = self.sums / self.batches.steps_per_epoch
+        row = {"epoch": epoch, "loss": float(means @ self.weights.cpu())} | dict(
+            zip(TERMS, means.tolist(), strict=True)
+        )
+        self.history.append(row | validation)
+        self.sums.zero_()
+        processes.on_main(lambda: self._write_epoch(epoch))
+        return self.history[-1]
+
+    def save_state(self) -> None:
+        self._require_finite()
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        stream = io.BytesIO()
+        torch.save(state | {"step": self.step, "sums": self.sums, "history": self.history}, stream)
+        write_bytes(self.job.run.state_file, stream.getbuffer())
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model": self.model.weights(), "optimiser": self.optimiser, "scaler": self.scaler}
+
+    def _resume(self) -> None:
+        path = self.job.run.state_file
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            for name, part in self._parts().items():
+                if state[name]:  # a run in another precision has no loss scale
+                    part.load_state_dict(state[name])
+        except Exception as error:  # a damaged file fails in many ways
+            raise UserError(
+                f"{path} is damaged, so training cannot resume. Restore it, or delete it to train from the start."
+            ) from error
+        self.step, self.sums, self.history = state["step"], state["sums"], state["history"]
+
+    def _write_epoch(self, epoch: int) -> None:
+        """The state goes last: until it is written, a restart does this epoch's end again."""
+        self._require_finite()
+        self.job.run.write_metrics(self.history)
+        with SummaryWriter(self.job.run.path / "tensorboard", purge_step=epoch) as board:
+            for name, value in self.history[-1].items():
+                if isinstance(value, float):
+                    board.add_scalar(name, value, epoch)
+        if self.job.keeps(epoch):
+            save_model(self.model, self.job.run.model_file(epoch), self.lineage, epoch)
+        self.save_state()
+
+    def _require_finite(self) -> None:
+        if not all(tensor.isfinite().all() for tensor in self.model.weights().state_dict().values()):
+            self._stop("weights", self.step - 1)
+
+    def _stop(self, what: str, step: int | None = None) -> None:
+        step = self.step if step is None else step
+        clips = listing((self.batches.clips[index].id for index in self.batches.indices(step)), 32)
+        raise UserError(
+            f"The {what} of {self.job.name} turned NaN or infinite at step {step + 1} (epoch "
+            f"{step // self.batches.steps_per_epoch + 1}), on clips {clips}. The last good checkpoint stays. "
+            "Try --precision fp32, or a lower train.lr in a new folder."
+        )

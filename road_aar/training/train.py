@@ -1,0 +1,51 @@
+"""Training jobs from start to end: their folders, their data, and which of them train together."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from road_aar import processes
+from road_aar.data.dataset import Dataset
+from road_aar.training.jobs import Job, LabelledClips, validation_clips
+
+log = logging.getLogger(__name__)
+
+
+def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Jobs that can share their batches, in an order in which each comes after the one that it starts from."""
+    results = {str(job.run.model_file(job.config.train.epochs)) for job in jobs}
+    groups: dict[tuple[bool, str, str], list[Job]] = {}
+    for job in jobs:
+        waits = job.config.model.init in results
+        groups.setdefault((waits, job.config.model.backbone, job.stream_key()), []).append(job)
+    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+
+def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
+    """Train what is not finished, resuming where there is a state."""
+    for group in in_groups(jobs):
+        _train_group(group, dataset, precision)
+
+
+def _train_group(jobs: Sequence[Job], dataset: Dataset, precision: str) -> None:
+    training = processes.on_main(lambda: LabelledClips.of(dataset, jobs[0].config.train.splits))
+    validation = processes.on_main(lambda: validation_clips(dataset))
+    with ExitStack() as locks:
+        if left := processes.on_main(lambda: _claim(jobs, training, locks)):
+            from road_aar.training.loop import train_together
+
+            train_together(left, training, validation, precision)
+
+
+def _claim(jobs: Sequence[Job], training: LabelledClips, locks: ExitStack) -> list[Job]:
+    """Lock and describe the folders of the jobs that have work left, and return those jobs."""
+    for job in jobs:
+        job.require_resumable(training)
+        if job.finished:
+            log.info("%s is trained already.", job.name)
+    left = [job for job in jobs if not job.finished]
+    for job in left:
+        locks.enter_context(job.run.locked())
+        job.require_resumable(training)  # again, now that nobody else can write
+        job.run.describe(job.config, job.inputs(training))
+    return left

@@ -1,0 +1,74 @@
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+import zipfile
+
+import numpy as np
+import pytest
+
+from road_aar.scoring.scores import read_scores
+from tests.support import SMALL, folder_of, ids_of
+
+
+def submission(out):
+    with zipfile.ZipFile(out / "submission.zip") as archive:
+        return pickle.loads(archive.read("prediction_results.pkl"))
+
+
+def test_run_leaves_what_it_promises(cli, finished, scenes):
+    assert len(list((finished / "runs").iterdir())) == 10
+    assert list(submission(finished)) == read_scores(finished / "scores/test.npz").ids == ids_of(scenes, "test")
+    metrics = json.loads((finished / "metrics.json").read_text())
+    again = json.loads(cli("evaluate", finished / "scores/val.npz", "--data", scenes, "--split", "val", "--json").out)
+    assert (metrics["mAP"], metrics["synthetic"], metrics["held_out"]) == (again["mAP"], True, True)
+
+
+def test_a_second_run_repeats_no_work_even_after_a_move(cli, finished, scenes, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "moved")
+    outcome = cli("run", "demo", "--data", scenes, "--out", out, *SMALL)
+    assert "Training" not in outcome.err
+    assert "test: 10 of 10 models are cached" in outcome.err
+    assert "Best single model" in outcome.out
+    assert "0 of 10 models to train" in cli("run", "demo", "--data", scenes, "--out", out, *SMALL, "--dry-run").out
+
+
+def test_a_dry_run_lists_the_work_and_writes_nothing(cli, scenes, tmp_path):
+    text = cli("run", "demo", "--data", scenes, "--out", tmp_path / "out", "--dry-run", "tiny.lengths=[8]", *SMALL).out
+    assert "tiny-pedestrian_group-8" in text
+    assert f"test: {5 * 5 * 4} of {5 * 5 * 4} forward passes" in text  # models, clips, windows
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_uncovered_class_is_refused_before_training(refused, scenes, tmp_path):
+    message = refused(
+        "run", "paper", "--data", scenes, "--out", tmp_path / "out", "weights={'*/standard': 0, '*/vehicle_group': 0}"
+    )
+    assert "no member covers Z1-Z2:C+" in message
+    assert not (tmp_path / "out").exists()
+
+
+def test_missing_test_clips_are_named_first_and_get_the_training_frequency(cli, refused, finished, data, tmp_path):
+    lost = ids_of(data, "test")[1]
+    shutil.rmtree(folder_of(data, "test", 1))
+    assert lost in refused("run", "demo", "--data", data, "--out", tmp_path / "new", *SMALL)
+    assert not (tmp_path / "new/runs").exists()
+    out = shutil.copytree(finished, tmp_path / "out")
+    assert "training frequency" in cli("run", "demo", "--data", data, "--out", out, *SMALL, "--skip-missing").err
+    labels = json.loads((data / "taco_train_label.json").read_text()).values()
+    assert list(submission(out)) == ids_of(data, "test")
+    assert submission(out)[lost][0] == pytest.approx(np.mean([label["agents"] for label in labels], 0))
+
+
+def test_a_killed_run_goes_on_to_the_same_scores(cli, finished, scenes, tmp_path):
+    words = ["run", "demo", "--data", str(scenes), "--out", str(tmp_path), *SMALL]
+    for moment in ("tiny-standard-8", "tiny-vehicle_group-8"):
+        with subprocess.Popen([sys.executable, "-m", "road_aar", *words], stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and not (tmp_path / "runs" / moment / "state.pt").exists():
+                time.sleep(0.002)
+            process.kill()
+        assert not (tmp_path / "submission.zip").exists()
+    assert "tiny-standard-8 is trained already" in cli(*words).err
+    assert np.array_equal(*(read_scores(out / "scores/test.npz").values for out in (tmp_path, finished)))

@@ -1,0 +1,91 @@
+import shutil
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+
+from road_aar.cli.main import main
+from road_aar.data.synth.write import synthesise
+from tests.support import SMALL
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, which must succeed."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        outcome = Outcome(*capsys.readouterr())
+        assert code == status, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command, which must fail, and gives its message."""
+    return lambda *words: cli(*words, status=1).err
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path_factory):
+    """No test reaches a real host or the user's caches."""
+    empty = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TORCH_HOME", str(empty))
+    monkeypatch.setattr("road_aar.data.splits.user_cache_path", lambda name: empty / name)
+    monkeypatch.setattr("road_aar.data.splits.OFFICIAL_URL", (empty / "absent").as_uri())
+    monkeypatch.setattr("road_aar.models.backbones.x3d.MODEL_ZOO", (empty / "absent").as_uri())
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small dataset, to be left as it is."""
+    return synthesise(tmp_path_factory.mktemp("scenes"), clips=(13, 7, 5), frames=18, size=(32, 96)).root
+
+
+@pytest.fixture
+def data(scenes, tmp_path):
+    """A copy of `scenes` that a test may change."""
+    return shutil.copytree(scenes, tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """The run folder of a tiny model."""
+    run = tmp_path_factory.mktemp("trained") / "run"
+    assert main(["train", "tiny", "--data", str(scenes), "--out", str(run), *SMALL]) == 0
+    return run
+
+
+@pytest.fixture(scope="session")
+def finished(scenes, tmp_path_factory):
+    """The folder that `run demo` leaves."""
+    out = tmp_path_factory.mktemp("finished")
+    assert main(["run", "demo", "--data", str(scenes), "--out", str(out), *SMALL]) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def kinetics_file(tmp_path_factory):
+    """Random weights in the layout of X3D_M.pyth."""
+    from pytorchvideo.models.hub import x3d_m
+
+    torch.manual_seed(0)
+    network = x3d_m(pretrained=False)
+    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm3d)):
+        norm.weight.data.uniform_(0.2, 0.6)
+        norm.bias.data.normal_(0, 0.1)
+    path = tmp_path_factory.mktemp("zoo") / "X3D_M.pyth"
+    torch.save({"model_state": network.state_dict(), "epoch": 300, "cfg": "MODEL: {}"}, path)
+    return path

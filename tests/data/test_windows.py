@@ -1,0 +1,24 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from road_aar.data.windows import windows
+
+
+def test_a_hundred_frames_give_ten_windows_of_sixteen():
+    assert windows(100, 16).tolist() == [list(range(start, start + 96, 6)) for start in range(10)]
+    assert windows(100, 16, "middle").tolist() == [list(range(5, 100, 6))]
+
+
+def test_a_short_clip_is_sampled_evenly():
+    assert windows(4, 8).tolist() == [[0, 0, 1, 1, 2, 2, 3, 3]]
+
+
+@given(st.integers(1, 3000), st.integers(1, 128))
+def test_windows_are_distinct_ordered_and_inside_the_clip(count, length):
+    found = windows(count, length)
+    assert found.shape[1] == length
+    assert 1 <= len(np.unique(found, axis=0)) == len(found) <= 50
+    assert found.min() == 0
+    assert found.max() == count - 1 or (len(found) == 50 and found.max() < count)
+    assert (np.diff(found) >= (count >= length)).all()

@@ -1,0 +1,52 @@
+"""Helpers that tests share."""
+
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from road_aar.data.clips import clip_folder
+from road_aar.models.card import read_card
+from road_aar.runs import model_file
+
+REPOSITORY = Path(__file__).parents[1]
+SHARED = REPOSITORY.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference material is absent")
+
+# Settings that make the tiny model train in a fraction of a second on the `scenes` fixture.
+SMALL = ["input.size=[32,96]", "train.batch_size=4", "train.epochs=2"]
+SMALL_X3D = ["input.size=[32,96]", "train.batch_size=4", "train.epochs=1", "train.calibration_clips=4"]
+
+
+def parity_case(name):
+    """A case of the original code's outputs, with its state dict and the module that makes its inputs."""
+    spec = importlib.util.spec_from_file_location("formula", SHARED / "parity" / "formula.py")
+    formula = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(formula)
+    case = json.loads((SHARED / "parity" / f"{name}.json").read_text())
+    state = {key: torch.from_numpy(formula.weight(key, shape, case["seed"])) for key, shape in case["shapes"].items()}
+    return case, state, formula
+
+
+def ids_of(root, split):
+    return json.loads((root / f"taco_{split}_data.json").read_text())
+
+
+def folder_of(root, split, index=0):
+    return clip_folder(root, ids_of(root, split)[index])
+
+
+def frames_of(root, split, index=0):
+    return sorted((folder_of(root, split, index) / "rgb/downsampled").iterdir())
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def weights_digest(run):
+    return read_card(model_file(run)).digest
