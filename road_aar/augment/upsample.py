@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from road_aar.models.backbones.per_frame import as_images, as_video
+from road_aar.models.backbones.layers import as_images, as_video
 
 
 def upsample(video: Tensor, factor: int) -> Tensor:

@@ -5,7 +5,7 @@ backbones:
     config: tiny
     lengths: [8, 6]
     branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
-    epochs: [9, 10]
+    epochs: [11, 12]
     # There are no pretrained weights, so the other members start from the first standard model and share its trunk.
     warm_start:
       epochs: [2]

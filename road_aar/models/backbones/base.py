@@ -18,7 +18,7 @@ class Backbone(nn.Module, ABC):
 
     stages: nn.Sequential
     channels: int
-    stride: Shape
+    stride: Shape  # of the features, in frames and pixels
     mean: tuple[float, ...]
     std: tuple[float, ...]
     train_blocks: int

@@ -4,26 +4,24 @@ import torch
 from torch import Tensor, nn
 
 from road_aar.models.backbones.base import Backbone, Shape
-from road_aar.models.backbones.per_frame import PerFrame
+from road_aar.models.backbones.layers import PerFrame, Residual, in_space, in_time
 
 
 class Tiny(Backbone):
-    channels = 64
-    stride = (2, 8, 8)
+    channels = 96
+    stride = (2, 16, 16)
     mean = (0.45, 0.45, 0.45)
     std = (0.225, 0.225, 0.225)
     train_blocks = 1
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
+        stem = PerFrame(nn.Conv2d(3, 32, 4, 4, bias=False))
         self.stages = nn.Sequential(
-            nn.Sequential(
-                PerFrame(nn.Conv2d(3, 32, 4, 4, bias=False)),
-                Motion(),
-                PerFrame(nn.BatchNorm2d(32), nn.ReLU(inplace=True), _unit(32, 48, 3, 2)),
-            ),
-            nn.Sequential(JoinPairs(), PerFrame(_unit(96, 64, 1, 1), _unit(64, 64, 3, 1))),
-            PerFrame(_unit(64, self.channels, 3, 1)),
+            nn.Sequential(stem, Motion(), PerFrame(nn.BatchNorm2d(32), nn.ReLU(inplace=True)), in_space(32, 48, 3, 2)),
+            nn.Sequential(JoinPairs(), in_space(96, 64, 1), Residual(in_space(64, 64, 3))),
+            nn.Sequential(in_space(64, 96, 3, 2), Residual(in_time(96))),
+            nn.Sequential(Residual(in_space(96, 96, 3)), Residual(in_time(96))),
         )
 
 
@@ -45,8 +43,3 @@ class JoinPairs(nn.Module):
         if frames.shape[1] % 2:
             frames = torch.cat([frames, frames[:, -1:]], 1)
         return torch.cat(frames.unflatten(1, (-1, 2)).unbind(2), -1).movedim(-1, 1)
-
-
-def _unit(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
