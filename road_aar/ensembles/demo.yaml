@@ -11,4 +11,4 @@ backbones:
       epochs: [2]
       set:
         augment: {epochs: 0}
-        train: {epochs: 2, lr: 1.5e-3}
+        train: {epochs: 2, lr: 1.0e-3}
