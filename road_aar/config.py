@@ -75,12 +75,14 @@ class TrainConfig:
     epochs: int = 100
     batch_size: int = 8
     lr: float = 5e-4
+    backbone_lr_scale: float = 1.0
     weight_decay: float = 0.07
     schedule: str = "constant"
     seed: int = 0
     keep_every: int = 10
     validate_every: int = 1
     calibration_clips: int = 64
+    checkpointing: bool | None = None
 
 
 @dataclass
@@ -144,7 +146,7 @@ _RANGES = {
     "train.seed": (0, 2**32 - 1),
     **{f"augment.{key}": (0, 1) for key in ("flip", "cutout", "cutout_size")},
     **{f"loss.{key}": (0, 1e6) for key in ("activity", "ego", "absent_attention", "background", "positive_weight")},
-    **{f"train.{key}": (0, 1e30) for key in ("lr", "weight_decay")},
+    **{f"train.{key}": (0, 1e30) for key in ("lr", "backbone_lr_scale", "weight_decay")},
     **{
         f"train.{key}": (1, 100_000)
         for key in ("epochs", "batch_size", "keep_every", "validate_every", "calibration_clips")

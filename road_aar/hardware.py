@@ -1,10 +1,12 @@
 """What the hardware at hand does best. Users set none of this."""
 
 import ctypes
+import os
 import platform
 from contextlib import AbstractContextManager
 from functools import cache
 
+import psutil
 import torch
 
 from road_aar import processes
@@ -39,6 +41,13 @@ def pixels_per_pass(device: torch.device) -> int:
     A GPU wants large passes, but its kernels may refuse tensors of over 2^31 elements. A CPU wants its cache.
     """
     return 16 * 256 * 768 * (1 if device.type == "cpu" else 8)
+
+
+def memory_bytes(device: torch.device) -> int:
+    """The memory that this process may count on."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return psutil.virtual_memory().total // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
 def keep_freed_memory() -> None:

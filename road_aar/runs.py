@@ -19,7 +19,7 @@ from road_aar.files import PARTIAL, read_json, require_writable, write_bytes, wr
 
 FORMAT_VERSION = 1
 # These do not change the weights. The model to start from is compared by its content, wherever it lies.
-_FREE_KEYS = ("train.keep_every", "train.validate_every", "model.init")
+_FREE_KEYS = ("train.keep_every", "train.validate_every", "train.checkpointing", "model.init")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class RunFolder:
 
     def describe(self, config: Config, inputs: dict[str, str | None]) -> None:
         versions = {"road-aar": __version__, "python": platform.python_version()}
-        versions |= {name: version(name) for name in ("torch", "accelerate", "pytorchvideo", "numpy", "pillow")}
+        versions |= {name: version(name) for name in ("torch", "accelerate", "pytorchvideo", "timm", "numpy", "pillow")}
         write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, "inputs": inputs, "versions": versions})
         write_bytes(self.config_file, yaml.safe_dump(asdict(config), sort_keys=False).encode())
 

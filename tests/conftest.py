@@ -2,12 +2,12 @@ import shutil
 from typing import NamedTuple
 
 import pytest
-import torch
 from hypothesis import settings
 
 from road_aar.cli.main import main
 from road_aar.data.synth.write import synthesise
 from tests.support import SMALL
+from tools.generated import write_x3d_m
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -39,9 +39,12 @@ def refused(cli):
 
 
 @pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path_factory):
-    """No test reaches a real host or the user's caches."""
+def offline(request, monkeypatch, tmp_path_factory):
+    """No test reaches a real host or the user's caches, unless it is marked `downloads`."""
     empty = tmp_path_factory.mktemp("cache")
+    if not request.node.get_closest_marker("downloads"):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(empty))
     monkeypatch.setenv("TORCH_HOME", str(empty))
     monkeypatch.setattr("road_aar.data.splits.user_cache_path", lambda name: empty / name)
     monkeypatch.setattr("road_aar.data.splits.OFFICIAL_URL", (empty / "absent").as_uri())
@@ -79,13 +82,4 @@ def finished(scenes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def kinetics_file(tmp_path_factory):
     """Random weights in the layout of X3D_M.pyth."""
-    from pytorchvideo.models.hub import x3d_m
-
-    torch.manual_seed(0)
-    network = x3d_m(pretrained=False)
-    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm3d)):
-        norm.weight.data.uniform_(0.2, 0.6)
-        norm.bias.data.normal_(0, 0.1)
-    path = tmp_path_factory.mktemp("zoo") / "X3D_M.pyth"
-    torch.save({"model_state": network.state_dict(), "epoch": 300, "cfg": "MODEL: {}"}, path)
-    return path
+    return write_x3d_m(tmp_path_factory.mktemp("zoo") / "X3D_M.pyth")

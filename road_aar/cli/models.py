@@ -1,24 +1,26 @@
-"""`train` and `predict`."""
+"""`train`, `predict` and `import-checkpoint`."""
 
 from argparse import Namespace
 
 from road_aar import processes
 from road_aar.cli import options
 from road_aar.cli.messages import command, data_options, say, scores_written
-from road_aar.config import load_config
+from road_aar.config import LABELLED_SPLITS
 from road_aar.data.splits import ids_name
 from road_aar.data.windows import SAMPLINGS
 from road_aar.files import require_writable
 from road_aar.inference.predict import predict as predict_split
 from road_aar.pipeline.plan import require_sound
 from road_aar.runs import RunFolder, model_file
-from road_aar.training.jobs import Job
+from road_aar.training.jobs import Job, config_to_train
 from road_aar.training.train import train as train_jobs
 
 
 def add_commands(commands: options.Commands) -> None:
     parser = options.add_command(commands, "train", train)
-    parser.add_argument("config", metavar="CONFIG", help="a built-in config, such as x3d_m or tiny, or a YAML file")
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a built-in config such as x3d_m, a YAML file, or a saved model to fine-tune"
+    )
     options.add_data(parser)
     options.add_out(parser, "RUN", "the run folder")
     options.add_precision(parser)
@@ -33,10 +35,21 @@ def add_commands(commands: options.Commands) -> None:
     )
     options.add_precision(parser)
 
+    parser = options.add_command(commands, "import-checkpoint", import_checkpoint)
+    parser.add_argument("file", type=options.path, metavar="FILE", help="an official Action-slot checkpoint for TACO")
+    options.add_out(parser, "MODEL", "the .safetensors file to write")
+    parser.add_argument(
+        "--trained-on",
+        nargs="+",
+        choices=LABELLED_SPLITS,
+        default=list(LABELLED_SPLITS),
+        help="the file does not say; by default train and val, as for the published scores",
+    )
+
 
 def train(arguments: Namespace) -> None:
     """train one model; the same command resumes it"""
-    job = Job(load_config(arguments.config, arguments.overrides), RunFolder(arguments.out))
+    job = Job(config_to_train(arguments.config, arguments.overrides), RunFolder(arguments.out))
     dataset = options.dataset(arguments)
     splits = {*job.config.train.splits, *(["val"] if dataset.has(ids_name("val")) else [])}
     processes.on_main(lambda: require_sound(dataset, sorted(splits)))
@@ -54,3 +67,12 @@ def predict(arguments: Namespace) -> None:
     scores = predict_split(path, dataset, arguments.split, sampling=arguments.windows, precision=arguments.precision)
     processes.on_main(lambda: scores.write(out))
     scores_written(arguments, scores.about)
+
+
+def import_checkpoint(arguments: Namespace) -> None:
+    """convert an official Action-slot checkpoint into a saved model"""
+    from road_aar.models.official import import_official
+
+    import_official(arguments.file, options.output_file(arguments, ".safetensors"), arguments.trained_on)
+    following = command("predict", arguments.out, "--data", "TACO", "--split", "test", "--out", "test.npz")
+    say(f"Wrote {arguments.out}, as trained on {' and '.join(arguments.trained_on)}.", f"Next: {following}")

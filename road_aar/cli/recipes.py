@@ -10,7 +10,7 @@ from road_aar.cli.messages import command, say, scores_written, table
 from road_aar.cli.scoring import summary
 from road_aar.data.dataset import Dataset
 from road_aar.data.synth.write import synthesise
-from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
+from road_aar.ensemble.members import choose_jobs, fused_scores, member_scores, training_jobs
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.pipeline import run as pipeline
 from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
@@ -28,6 +28,12 @@ def add_commands(commands: options.Commands) -> None:
     parser = _add_recipe_command(options.add_command(commands, "run", run), split=False)
     options.add_out(parser, "DIR", "gets runs/, scores/, metrics.json and submission.zip")
     parser.add_argument("--dry-run", action="store_true", help="check everything and list the work, but do none")
+    parser.add_argument(
+        "--member",
+        action="append",
+        metavar="M",
+        help="only train this member: its number in --dry-run, its name, or a pattern. May be repeated",
+    )
 
     parser = _add_recipe_command(options.add_command(commands, "ensemble", ensemble), split=True)
     parser.add_argument(
@@ -54,7 +60,16 @@ def demo(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> None:
     """check, train, ensemble, evaluate and submit; skips what is done"""
     recipe, dataset = load_recipe(arguments.recipe, arguments.overrides), options.dataset(arguments)
-    (_dry_run if arguments.dry_run else _run)(recipe, dataset, arguments)
+    if arguments.dry_run:
+        _dry_run(recipe, dataset, arguments)
+    elif arguments.member:
+        jobs = choose_jobs(training_jobs(recipe, arguments.out / "runs"), arguments.member)
+        pipeline.train_members(jobs, dataset, arguments.precision)
+        say(
+            *(f"Wrote {job.run.path}" for job in jobs), "Next, once all are trained: the same command without --member."
+        )
+    else:
+        _run(recipe, dataset, arguments)
 
 
 def ensemble(arguments: Namespace) -> None:
@@ -93,11 +108,11 @@ def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
     runs = arguments.out / "runs"
     jobs = training_jobs(recipe, runs)
     pipeline.prepare(jobs, dataset)
-    rows: list[list[object]] = [["model", "classes", "input", "epochs", "fused epochs", "state"]]
-    for job in jobs:
+    rows: list[list[object]] = [["model", "number", "classes", "input", "epochs", "fused epochs", "state"]]
+    for number, job in enumerate(jobs):
         state = "trained" if job.finished else "to resume" if job.run.state_file.exists() else "to train"
         shape, fused = "x".join(map(str, job.config.input.shape)), ",".join(map(str, job.keep))
-        rows.append([job.name, len(job.config.classes), shape, job.config.train.epochs, fused, state])
+        rows.append([job.name, number, len(job.config.classes), shape, job.config.train.epochs, fused, state])
     say(table(rows), f"{sum(not job.finished for job in jobs)} of {len(jobs)} models to train.", "")
     for split in SCORED_SPLITS:
         passes = forward_passes(recipe, runs, dataset, split, arguments.precision)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,12 +24,17 @@ _SAVE_SECONDS = 300
 Stamps = dict[str, str]  # of each clip's frames, by id
 
 
+class Source(NamedTuple):
+    model: Path
+    cache_folder: Path
+
+
 class CachedScores:
     """The rows of a cache file that still hold: same model, sampling and frames, in a precision that will do."""
 
-    def __init__(self, model: Path, split: str, sampling: str, precision: str) -> None:
-        self.model, self.card = model, read_card(model)
-        self.path = model.parent / "scores" / f"{model.stem}-{split}-{sampling}.npz"
+    def __init__(self, source: Source, split: str, sampling: str, precision: str) -> None:
+        self.model, self.card = source.model, read_card(source.model)
+        self.path = source.cache_folder / f"{source.model.stem}-{split}-{sampling}.npz"
         self.key = fingerprint(self.card.digest, asdict(self.card.config.input), self.card.config.classes)
         self.rows: dict[str, np.ndarray] = {}
         self.stamps: Stamps = {}
@@ -61,7 +67,7 @@ class CachedScores:
 
 
 def open_caches(
-    models: Sequence[Path], clips: Sequence[Clip], split: str, sampling: str, precision: str
+    models: Sequence[Source], clips: Sequence[Clip], split: str, sampling: str, precision: str
 ) -> list[CachedScores]:
     caches = [CachedScores(model, split, sampling, precision) for model in models]
     sizes = {cache.card.config.input.read_size for cache in caches}
@@ -71,7 +77,9 @@ def open_caches(
     return caches
 
 
-def cached_scores(models: Sequence[Path], dataset: Dataset, split: str, sampling: str, precision: str) -> list[Scores]:
+def cached_scores(
+    models: Sequence[Source], dataset: Dataset, split: str, sampling: str, precision: str
+) -> list[Scores]:
     """Each model's scores for the split, running only what the caches lack."""
     clips = dataset.clips(split)
     caches = processes.on_main(lambda: open_caches(models, clips, split, sampling, precision))

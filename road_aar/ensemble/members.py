@@ -1,13 +1,15 @@
 """A recipe in a runs folder: the jobs that train its members, and their scores."""
 
+import fnmatch
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from road_aar.data.dataset import Dataset
-from road_aar.ensemble.cache import cached_scores
+from road_aar.ensemble.cache import Source, cached_scores
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
-from road_aar.errors import UserError, listing
+from road_aar.errors import UserError, listing, suggestion
 from road_aar.runs import RunFolder
 from road_aar.scoring.scores import Scores
 from road_aar.training.jobs import Job
@@ -18,7 +20,7 @@ def training_jobs(recipe: Recipe, runs: Path) -> list[Job]:
     needed = {name for name, _ in fusion_tree(recipe).checkpoints()}
     needed |= {member.parent.name for member in recipe.members if member.parent and member.name in needed}
     jobs = []
-    for member in (member for member in recipe.members if member.name in needed):
+    for member in (member for member in recipe.members if member.name in needed and not member.file):
         config = member.config
         if member.parent:
             start = RunFolder(runs / member.parent.name).model_file(member.parent.config.train.epochs)
@@ -27,18 +29,38 @@ def training_jobs(recipe: Recipe, runs: Path) -> list[Job]:
     return jobs
 
 
-def model_files(recipe: Recipe, runs: Path) -> dict[Checkpoint, Path]:
+def choose_jobs(jobs: Sequence[Job], wanted: Sequence[str]) -> list[Job]:
+    """The jobs that `wanted` names: by number, from 0, by name, or by a pattern such as `x3d-*-16`."""
+    names = [job.name for job in jobs]
+    chosen: set[str] = set()
+    for word in wanted:
+        matches = names[int(word) :][:1] if word.isdecimal() else fnmatch.filter(names, word)
+        if not matches:
+            raise UserError(
+                f"There is no member {word}; they are numbered 0 to {len(jobs) - 1}. {suggestion(word, names)}"
+            )
+        chosen.update(matches)
+    left_out = [job for job in jobs if not job.finished and job.name not in chosen]
+    for job in (job for job in jobs if job.name in chosen):
+        if parent := job.parent_among(left_out):
+            raise UserError(f"{job.name} starts from {parent.name}. Train that first: --member {parent.name}")
+    return [job for job in jobs if job.name in chosen]
+
+
+def sources(recipe: Recipe, runs: Path) -> dict[Checkpoint, Source]:
+    given = {member.name: member.file for member in recipe.members}
     return {
-        (name, epoch): RunFolder(runs / name).model_file(epoch) for name, epoch in fusion_tree(recipe).checkpoints()
+        (name, epoch): Source(given[name] or RunFolder(runs / name).model_file(epoch), runs / name / "scores")
+        for name, epoch in fusion_tree(recipe).checkpoints()
     }
 
 
 def member_scores(
     recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto"
 ) -> dict[Checkpoint, Scores]:
-    files = model_files(recipe, runs)
-    for (name, epoch), path in files.items():
-        if not path.exists():
+    files = sources(recipe, runs)
+    for (name, epoch), source in files.items():
+        if not source.model.exists():
             kept = listing(RunFolder(runs / name).kept_epochs(), 20) or "none"
             raise UserError(
                 f"{runs / name} has no model of epoch {epoch}; it has {kept}. Train it with `road-aar run`, "

@@ -10,8 +10,11 @@ from road_aar import settings
 from road_aar.config import Config, branch_classes
 from road_aar.data.windows import SAMPLINGS
 from road_aar.errors import UserError, suggestion
+from road_aar.models.card import read_card
+from road_aar.runs import model_file
 from road_aar.settings import Layer
 from road_aar.taxonomy import BRANCHES, STANDARD
+from road_aar.training.jobs import config_layer
 
 MERGED = "merged"
 
@@ -26,9 +29,10 @@ class WarmStart:
 
 @dataclass
 class Family:
-    """The members on one backbone: every branch at every length."""
+    """The members on one backbone: every branch of `config` at every length, or else one `saved` model as it is."""
 
-    config: str
+    config: str | None = None
+    saved: str | None = None
     lengths: list[int] = field(default_factory=list)
     branches: list[str] = field(default_factory=lambda: [STANDARD])
     epochs: list[int] = field(default_factory=list)
@@ -51,6 +55,7 @@ class Member:
     config: Config
     epochs: list[int]  # those that are fused
     parent: "Member | None" = None  # the member that it starts from
+    file: Path | None = None  # of a saved model, which is not trained
 
     @property
     def name(self) -> str:
@@ -109,6 +114,10 @@ def _validate(recipe: RecipeFile) -> None:
     for classes in recipe.subsets.values():
         branch_classes(classes)
     for label, family in recipe.backbones.items():
+        if not family.config and not family.saved:
+            raise UserError(f"{label} needs a `config` to train, or a `saved` model to take as it is.")
+        if family.saved and family != Family(saved=family.saved):
+            raise UserError(f"{label} takes a saved model as it is, so it can have no other key.")
         for key in ("lengths", "branches", "epochs"):
             if len(set(getattr(family, key))) < len(getattr(family, key)):
                 raise UserError(f"{label}.{key} lists an entry twice. To count one more, give it a weight.")
@@ -122,25 +131,31 @@ def _validate(recipe: RecipeFile) -> None:
 def _members(
     label: str, family: Family, recipe: RecipeFile, folder: Path, overrides: list[Layer], epochs_given: bool
 ) -> list[Member]:
+    if not family.config:
+        file = model_file(folder / Path(family.saved or "").expanduser())
+        card = read_card(file)
+        branch = card.config.model.branch
+        return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]
+    source = family.config
     for key, instead in (("input.frames", "lengths"), ("model.branch", "branches")):
         if any(key in settings.flatten(layer) for layer in (family.set, *overrides)):
             raise UserError(f"in a recipe, {key} comes from {label}.{instead}. Set that.")
-    base = [settings.read_yaml(settings.find_yaml(family.config, "configs", folder)), family.set]
+    base = [config_layer(source, folder), family.set]
 
     def member(branch: str, length: int, parent: Member | None) -> Member:
         stage = family.warm_start if parent and family.warm_start else family
         own = {"model": {"branch": recipe.subsets.get(branch, branch)}, "input": {"frames": length}}
-        config = settings.build(Config, family.config, *base, stage.set, *overrides, own)
+        config = settings.build(Config, source, *base, stage.set, *overrides, own)
         planned = config.train.epochs
         if overrides != [{}, {}] and not (epochs_given and stage is family):
-            planned = settings.build(Config, family.config, *base, stage.set).train.epochs
+            planned = settings.build(Config, source, *base, stage.set).train.epochs
         if outside := [epoch for epoch in stage.epochs if not 1 <= epoch <= planned]:
             raise UserError(f"{label} fuses epoch {outside[0]}, but trains epochs 1 to {planned}.")
         # When the command line changes the training's length, the fused epochs keep their place in it.
         epochs = {-(-epoch * config.train.epochs // planned) for epoch in stage.epochs or [planned]}
         return Member(label, branch, config, sorted(epochs), parent)
 
-    lengths = family.lengths or [settings.build(Config, family.config, *base).input.frames]
+    lengths = family.lengths or [settings.build(Config, source, *base).input.frames]
     first = member(STANDARD, lengths[0], None) if family.warm_start else None
     return [
         first if first and (branch, length) == (STANDARD, lengths[0]) else member(branch, length, first)

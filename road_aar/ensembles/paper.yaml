@@ -10,3 +10,8 @@ backbones:
     lengths: [16, 32, 64]
     branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
     epochs: [60, 70, 80, 90, 100]
+  internvideo:
+    config: internvideo_b
+    lengths: [16]
+    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    epochs: [60, 70, 80, 90, 100]

@@ -15,6 +15,7 @@ from road_aar.config import Config
 from road_aar.errors import UserError
 from road_aar.models.backbones import build_backbone
 from road_aar.models.backbones.base import Backbone
+from road_aar.models.recompute import Blocks
 from road_aar.models.slot_head import Prediction, SlotHead
 from road_aar.taxonomy import CLASSES
 
@@ -28,7 +29,7 @@ class Trunk(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, backbone: Backbone, stages: nn.Module, factor: int) -> None:
+    def __init__(self, backbone: Backbone, stages: Blocks, factor: int) -> None:
         super().__init__()
         self.stages = stages
         self.factor = factor
@@ -55,7 +56,7 @@ class ActionSlot(nn.Module):
     """
 
     trunk: Trunk
-    tail: nn.Sequential
+    tail: Blocks
     own: Tensor
 
     def __init__(self, config: Config) -> None:
@@ -69,8 +70,12 @@ class ActionSlot(nn.Module):
         if blocks > len(stages):
             raise UserError(f"model.train_blocks is {blocks}, but {config.model.backbone} has {len(stages)} stages.")
         split = len(stages) - blocks
-        self.trunk = Trunk(self.backbone, nn.Sequential(*stages[:split]), config.input.upsample)
-        self.tail = nn.Sequential(*stages[split:])
+        lower, upper = (
+            [block for stage in part for block in self.backbone.blocks(stage)]
+            for part in (stages[:split], stages[split:])
+        )
+        self.trunk = Trunk(self.backbone, Blocks(*lower), config.input.upsample)
+        self.tail = Blocks(*upper, self.backbone.neck)
         self.trunk.requires_grad_(config.trunk_mode == "trained")
         self.train()
 
@@ -91,9 +96,12 @@ class ActionSlot(nn.Module):
             features = self.trunk(frames) if learning else self.trunk.in_passes(frames)
         return self.head(self.tail(features))
 
+    def set_recompute(self, recompute: bool) -> None:
+        self.trunk.stages.recompute = self.tail.recompute = recompute
+
     def weights(self) -> nn.Module:
         """Each tensor once, under names that do not depend on where the trunk ends."""
-        return nn.ModuleDict({"backbone": self.backbone.stages, "head": self.head})
+        return nn.ModuleDict({"backbone": self.backbone.stages, "neck": self.backbone.neck, "head": self.head})
 
     def trunk_key(self) -> tuple[object, ...]:
         """Equal for models whose trunks compute the same from the same frames."""

@@ -8,7 +8,9 @@ from torch import Tensor
 from road_aar.config import Config, HeadConfig, InputConfig, ModelConfig
 from road_aar.errors import UserError
 from road_aar.models.action_slot import ActionSlot
+from road_aar.models.card import Lineage
 from road_aar.models.checkpoints import load_exactly, read_checkpoint
+from road_aar.models.saved import save_model
 from road_aar.taxonomy import CLASSES
 
 # How our names start, and how theirs do.
@@ -38,6 +40,12 @@ _NAMES = {
 _GRID = "slot_attention.pe.grid"
 # These take no part in the official forward pass, or are constants.
 _UNUSED = ("slot_attention.gru.", "slot_attention.slots_mu", "slot_attention.slots_sigma", _GRID)
+
+
+def import_official(path: Path, out: Path, trained_on: list[str]) -> None:
+    model = read_official(path)
+    sources = ["{}x{}".format(*model.config.input.size)]
+    save_model(model, out, Lineage(splits=trained_on, assumed_splits=trained_on, sources=sources), epoch=0)
 
 
 def read_official(path: Path) -> ActionSlot:

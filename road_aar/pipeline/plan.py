@@ -1,16 +1,17 @@
 """What a run has to do, and the checks that come before its first step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from road_aar.data.audit import audit, require_disjoint
 from road_aar.data.dataset import Dataset
 from road_aar.data.windows import windows
 from road_aar.ensemble.cache import open_caches
-from road_aar.ensemble.members import model_files
+from road_aar.ensemble.members import sources
 from road_aar.ensemble.recipe import Recipe
 from road_aar.errors import UserError
+from road_aar.files import fingerprint
 from road_aar.training.jobs import Job, LabelledClips
 
 SCORED_SPLITS = ("val", "test")
@@ -44,28 +45,40 @@ def require_sound(dataset: Dataset, splits: Sequence[str]) -> None:
 
 def require_startable(jobs: Sequence[Job], dataset: Dataset) -> None:
     """Check each job's folder, then build its model and find its weights."""
-    made_here = {str(job.run.model_file(job.config.train.epochs)) for job in jobs if not job.finished}
-    waiting = [job for job in jobs if job.config.model.init in made_here]
-    splits = {tuple(job.config.train.splits) for job in jobs}
-    training = {each: LabelledClips.of(dataset, list(each)) for each in splits}
-    ready = [job for job in jobs if job not in waiting]
-    for job in ready:
-        job.require_resumable(training[tuple(job.config.train.splits)])
-    fresh = [job for job in jobs if not job.finished and not job.run.state_file.exists()]
-    # Branches differ in nothing that could fail, so one of each kind is built.
-    for job in {(job.stream_key(), job.name.split("-")[0], job in waiting): job for job in fresh}.values():
-        from road_aar.models.action_slot import ActionSlot
-        from road_aar.training.start import initial_model
+    unfinished = [job for job in jobs if not job.finished]
+    training = {
+        splits: LabelledClips.of(dataset, list(splits)) for splits in {tuple(job.config.train.splits) for job in jobs}
+    }
+    built = set()
+    for job in jobs:
+        waits = job.parent_among(unfinished)
+        if not waits:
+            job.require_resumable(training[tuple(job.config.train.splits)])
+        # Branches differ in nothing that could fail, so one of each kind is built.
+        kind = fingerprint(asdict(job.config.model) | {"branch": None}, asdict(job.config.head), job.config.input.shape)
+        if kind not in built and not job.finished and not job.run.state_file.exists():
+            built.add(kind)
+            _build(job, with_weights=not waits)
 
-        try:
-            ActionSlot(job.config) if job in waiting else initial_model(job)
-        except UserError as error:
-            raise UserError(f"{job.name}: {error}") from error
+
+def _build(job: Job, *, with_weights: bool) -> None:
+    from road_aar.models.action_slot import ActionSlot
+    from road_aar.training.start import initial_model
+
+    try:
+        if with_weights:
+            initial_model(job)
+        else:
+            ActionSlot(job.config)
+    except UserError as error:
+        # In a recipe, a setting without its backbone's label would go to every backbone.
+        label = job.name.partition("-")[0]
+        raise UserError(f"{job.name}: {error}".replace("model.weights=", f"{label}.model.weights=")) from error
 
 
 def forward_passes(recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str) -> Passes:
-    clips, files = dataset.clips(split), model_files(recipe, runs)
-    trained = [path for path in files.values() if path.exists()]
+    clips, files = dataset.clips(split), sources(recipe, runs)
+    trained = [source for source in files.values() if source.model.exists()]
     cached = {cache.model: cache.rows for cache in open_caches(trained, clips, split, recipe.windows, precision)}
     passes = Passes(len(clips), 0, 0)
     for member in recipe.members:
@@ -73,7 +86,7 @@ def forward_passes(recipe: Recipe, runs: Path, dataset: Dataset, split: str, pre
         counts = {
             clip.id: len(windows(len(clip.source(seen.read_size)), seen.frames, recipe.windows)) for clip in clips
         }
-        for path in (path for (name, _), path in files.items() if name == member.name):
+        for path in (source.model for (name, _), source in files.items() if name == member.name):
             passes.total += sum(counts.values())
             passes.left += sum(count for clip_id, count in counts.items() if clip_id not in cached.get(path, ()))
     return passes

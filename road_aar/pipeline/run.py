@@ -25,6 +25,12 @@ def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str] = SPLIT
     processes.on_main(check)
 
 
+def train_members(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
+    """Train some of a recipe's members, as one of several jobs that share a runs folder."""
+    prepare(jobs, dataset, sorted({"val", *(split for job in jobs for split in job.config.train.splits)}))
+    train(jobs, dataset, precision)
+
+
 def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") -> dict[str, Any]:
     """Returns the val metrics, which are also left in `out`, with the runs, the scores and the submission."""
     jobs = training_jobs(recipe, out / "runs")

@@ -1,10 +1,12 @@
 """What to train and on which clips. No torch."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
+from road_aar import settings
 from road_aar.config import Config
 from road_aar.data.audit import require_disjoint
 from road_aar.data.clips import Clip, source_sizes
@@ -45,6 +47,21 @@ def validation_clips(dataset: Dataset) -> LabelledClips | None:
     return LabelledClips.of(dataset, ["val"])
 
 
+def config_to_train(name: str, overrides: Sequence[str] = (), beside: Path = Path()) -> Config:
+    return settings.build(Config, name, config_layer(name, beside), settings.parse_overrides(overrides))
+
+
+def config_layer(name: str, beside: Path = Path()) -> settings.Layer:
+    """A config file's settings; or, for a saved model or run folder, those that fine-tune it."""
+    path = beside / Path(name).expanduser()
+    if path.suffix != ".safetensors" and not (path.is_dir() and RunFolder(path).config_file.exists()):
+        return settings.read_yaml(settings.find_yaml(name, "configs", beside))
+    layer = asdict(read_card(model_file(path)).config)
+    layer["model"] |= {"init": str(model_file(path)), "trunk": "auto"}
+    layer["train"] |= {"splits": ["train"]}
+    return layer
+
+
 @dataclass
 class Job:
     config: Config
@@ -60,8 +77,16 @@ class Job:
         return model_file(Path(self.config.model.init).expanduser()) if self.config.model.init else None
 
     @property
+    def last_model(self) -> Path:
+        return self.run.model_file(self.config.train.epochs)
+
+    @property
     def finished(self) -> bool:
-        return self.run.model_file(self.config.train.epochs).exists()
+        return self.last_model.exists()
+
+    def parent_among(self, jobs: Sequence["Job"]) -> "Job | None":
+        """The job whose result this one starts from."""
+        return next((job for job in jobs if self.config.model.init == str(job.last_model)), None)
 
     def keeps(self, epoch: int) -> bool:
         return epoch in self.keep or epoch == self.config.train.epochs or epoch % self.config.train.keep_every == 0

@@ -14,12 +14,21 @@ from road_aar.files import write_bytes
 from road_aar.models.action_slot import ActionSlot
 from road_aar.models.card import Lineage
 from road_aar.models.losses import TERMS, action_slot_losses
+from road_aar.models.recompute import kept_bytes
 from road_aar.models.saved import save_model
 from road_aar.training.batches import Batch, Batches
 from road_aar.training.jobs import Job
 from road_aar.training.start import seed_torch
 
 _WARM_UP = 0.2  # of a one-cycle schedule
+
+
+def synchronise_batch_norm(model: ActionSlot) -> None:
+    """Make statistics span all processes. A frozen trunk is left out: its passes differ in number between them."""
+    from timm.layers import convert_sync_batchnorm  # torch's would drop the activation of timm's fused layers
+
+    for part in (model.head, model.tail, *([model.trunk] if model.config.trunk_mode == "trained" else [])):
+        convert_sync_batchnorm(part)
 
 
 class Learner:
@@ -30,19 +39,13 @@ class Learner:
         self.batches, self.lineage, self.precision = batches, lineage, precision
         self.accelerator = processes.accelerator()
         self.device = hardware.device()
-        if processes.count() > 1 and self.device.type == "cuda":
-            # The trunk is left out: its passes differ in number when a batch is shared unevenly.
-            for part in (
-                model.head,
-                model.backbone.stages if self.config.trunk_mode == "trained" else model.tail,
-            ):
-                torch.nn.SyncBatchNorm.convert_sync_batchnorm(part)
         model.to(self.device).train()
-        self.optimiser = torch.optim.AdamW(
-            [parameter for parameter in model.weights().parameters() if parameter.requires_grad],
-            weight_decay=self.config.train.weight_decay,
-            fused=True,
-        )
+        model.set_recompute(self._needs_recompute())
+        if processes.count() > 1 and self.device.type == "cuda":
+            synchronise_batch_norm(model)
+        pretrained = [parameter for parameter in model.backbone.stages.parameters() if parameter.requires_grad]
+        groups = [{"params": [*model.backbone.neck.parameters(), *model.head.parameters()]}, {"params": pretrained}]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=self.config.train.weight_decay, fused=True)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
         self.weights = torch.tensor([getattr(self.config.loss, term) for term in TERMS], device=self.device)
         self.steps = self.config.train.epochs * batches.steps_per_epoch
@@ -81,7 +84,8 @@ class Learner:
         means = (all_totals / all_counts).cpu()
         if not means.isfinite().all():
             self._stop("loss")
-        self.optimiser.param_groups[0]["lr"] = self.learning_rate()
+        for group, scale in zip(self.optimiser.param_groups, (1, self.config.train.backbone_lr_scale), strict=True):
+            group["lr"] = scale * self.learning_rate()
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
@@ -106,6 +110,17 @@ class Learner:
         stream = io.BytesIO()
         torch.save(state | {"step": self.step, "sums": self.sums, "history": self.history}, stream)
         write_bytes(self.job.run.state_file, stream.getbuffer())
+
+    def _needs_recompute(self) -> bool:
+        """Unless it is set, activation checkpointing is on when a batch would fill over half of the memory."""
+        if self.config.train.checkpointing is not None:
+            return self.config.train.checkpointing
+        clip = torch.zeros(
+            1, self.config.input.frames, *self.config.input.size, 3, dtype=torch.uint8, device=self.device
+        )
+        with hardware.autocast(self.precision, self.device):
+            needed = kept_bytes(self.model, clip) * math.ceil(self.batches.size / processes.count())
+        return any(processes.on_each(lambda: needed > hardware.memory_bytes(self.device) / 2))
 
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model.weights(), "optimiser": self.optimiser, "scaler": self.scaler}

@@ -13,10 +13,9 @@ log = logging.getLogger(__name__)
 
 def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
     """Jobs that can share their batches, in an order in which each comes after the one that it starts from."""
-    results = {str(job.run.model_file(job.config.train.epochs)) for job in jobs}
     groups: dict[tuple[bool, str, str], list[Job]] = {}
     for job in jobs:
-        waits = job.config.model.init in results
+        waits = job.parent_among(jobs) is not None
         groups.setdefault((waits, job.config.model.backbone, job.stream_key()), []).append(job)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 

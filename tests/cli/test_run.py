@@ -8,9 +8,15 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
 
+from road_aar.config import load_config
+from road_aar.ensemble.fusion import fusion_tree
+from road_aar.ensemble.recipe import load_recipe
+from road_aar.models.backbones import BACKBONES
 from road_aar.scoring.scores import read_scores
-from tests.support import SMALL, folder_of, ids_of
+from tests.support import REPOSITORY, SMALL, folder_of, ids_of
+from tools.generated import transformer_state
 
 
 def submission(out):
@@ -72,3 +78,30 @@ def test_a_killed_run_goes_on_to_the_same_scores(cli, finished, scenes, tmp_path
         assert not (tmp_path / "submission.zip").exists()
     assert "tiny-standard-8 is trained already" in cli(*words).err
     assert np.array_equal(*(read_scores(out / "scores/test.npz").values for out in (tmp_path, finished)))
+
+
+def test_the_whole_paper_recipe_runs_when_shrunk_by_overrides(cli, kinetics_file, tmp_path):
+    recipe = load_recipe("paper")
+    assert [member.config.input.shape for member in recipe.members[::5]] == [
+        (16, 512, 1536), (32, 512, 1536), (64, 512, 1536), (16, 256, 768)
+    ]  # fmt: skip
+    assert [member.epochs for member in recipe.members] == [[60, 70, 80, 90, 100]] * 20
+
+    cli("synth", "--out", tmp_path / "data", "--clips", 2, 2, 1, "--frames", 4, "--size", 16, 48)
+    torch.save(transformer_state("internvideo_b"), tmp_path / "vit.pth")
+    weights = [f"x3d.model.weights={kinetics_file}", f"internvideo.model.weights={tmp_path / 'vit.pth'}"]
+    small = ["input.size=[16,48]", "train.epochs=1", "model.train_blocks=1"]
+    cli("run", "paper", "--data", tmp_path / "data", "--out", tmp_path / "out", *weights, *small)
+    assert len(read_scores(tmp_path / "out/scores/test.npz").about["members"]) == 20
+    assert list(submission(tmp_path / "out")) == ids_of(tmp_path / "data", "test")
+    assert len(list(tmp_path.glob("out/runs/trunk-*"))) == 3
+    shutil.rmtree(tmp_path)  # gigabytes
+
+
+@pytest.mark.parametrize("path", sorted((REPOSITORY / "road_aar").glob("*/*.yaml")), ids=lambda path: path.stem)
+def test_every_built_in_file_loads_by_its_name(path):
+    if path.parent.name == "ensembles":
+        assert fusion_tree(load_recipe(path.stem)).checkpoints()
+    else:
+        backbone = load_config(path.stem).model.backbone
+        assert backbone in BACKBONES or backbone.startswith("timm:")

@@ -12,7 +12,12 @@ from road_aar.taxonomy import CLASSES
 RECIPE = """
 subsets: {turns: ['Z1-Z2:C', 'Z1-Z4:C']}
 backbones:
-  a: {config: tiny, lengths: [4, 8], epochs: [9, 10], set: {train: {epochs: 10}}, branches: [standard, vehicle_single, turns]}
+  a:
+    config: tiny
+    set: {train: {epochs: 10}}
+    lengths: [4, 8]
+    epochs: [9, 10]
+    branches: [standard, vehicle_single, turns]
   b: {config: tiny, set: {train: {epochs: 10}}}
 """
 

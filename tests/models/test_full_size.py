@@ -10,6 +10,13 @@ from road_aar.models.action_slot import ActionSlot
 from road_aar.models.losses import Targets, action_slot_losses
 
 
+@pytest.fixture(autouse=True)
+def fused_attention(monkeypatch):
+    """The meta device would form the attention matrix, which the kernels of real devices never do."""
+    flash = torch.ops.aten._scaled_dot_product_flash_attention
+    monkeypatch.setattr("torch.nn.functional.scaled_dot_product_attention", lambda *parts, **_: flash(*parts[:3])[0])
+
+
 class Largest(TorchDispatchMode):
     elements = 0
 

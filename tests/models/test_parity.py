@@ -1,10 +1,19 @@
-"""Against the outputs of the original Action-slot code."""
+"""Against the outputs of the original Action-slot, InternVideo and InternVideo2 code."""
+
+import argparse
+import math
 
 import pytest
 import torch
+from PIL import Image
 
+from road_aar.config import load_config
 from road_aar.models.losses import TERMS, Targets, action_slot_losses
 from road_aar.models.official import read_official
+from road_aar.runs import RunFolder
+from road_aar.scoring.scores import read_scores
+from road_aar.training.jobs import Job
+from road_aar.training.start import initial_model
 from tests.support import needs_shared, parity_case
 
 
@@ -25,3 +34,52 @@ def test_logits_attention_and_losses_are_the_official_ones(tmp_path):
     targets = Targets(activities, torch.tensor([case["ego_class"]]), background, torch.ones_like(background))
     totals, counts = action_slot_losses(prediction, targets, model.own, frames=16)
     assert dict(zip(TERMS, (totals / counts).tolist(), strict=True)) == pytest.approx(case["losses"], abs=1e-4)
+
+
+@needs_shared
+def test_an_imported_checkpoint_gives_the_official_scores(cli, tmp_path):
+    case, state, formula = parity_case("action_slot")
+    del state["slot_attention.slots_mu"]  # as in files that were saved from a GPU
+    torch.save(state, tmp_path / "official.pth")
+    folder = tmp_path / "a/b/variant_scenario/c/rgb/downsampled"
+    folder.mkdir(parents=True)
+    for number, frame in enumerate(formula.clip(*case["clip"], case["seed"])):
+        Image.fromarray(frame).save(folder / f"{number}.png")
+    (tmp_path / "taco_val_data.json").write_text('["a/b/c"]')
+    model, out = tmp_path / "m.safetensors", tmp_path / "s.npz"
+    cli("import-checkpoint", tmp_path / "official.pth", "--out", model)
+    text = cli("predict", model, "--data", tmp_path, "--split", "val", "--out", out, "--precision", "fp32").out
+    assert read_scores(out).values[0] == pytest.approx(
+        torch.tensor(case["activity_logits"]).sigmoid().numpy(), abs=1e-4
+    )
+    assert "Not held out" in text
+
+
+def fine_tuned(state):
+    return {"module": state, "args": argparse.Namespace(lr=1e-3), "epoch": 3}
+
+
+def pretraining(state):
+    encoder = {f"encoder.{key.replace('fc_norm', 'norm')}": value for key, value in state.items() if "head" not in key}
+    return {"model": encoder | {"mask_token": torch.zeros(1), "decoder.blocks.0.norm1.weight": torch.zeros(1)}}
+
+
+def repackaged(state):
+    return {key.replace(".gamma", ".weight"): value for key, value in state.items()}
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "layouts"), [("internvideo_b", (fine_tuned, pretraining)), ("internvideo2_s", (dict, repackaged))]
+)
+def test_internvideo_features_are_the_publishers(tmp_path, name, layouts):
+    case, state, formula = parity_case(name)
+    frames, *size = case["clip"]
+    for layout in layouts:
+        torch.save(layout(state), tmp_path / "weights.pth")
+        settings = [f"input.frames={frames}", f"input.size={size}", f"model.weights={tmp_path / 'weights.pth'}"]
+        model = initial_model(Job(load_config(name, [*settings, "model.train_blocks=0"]), RunFolder(tmp_path)))
+        tokens = model.trunk.in_passes(torch.from_numpy(formula.clip(*case["clip"], case["seed"]))[None])
+        grid = tokens[0, -math.prod(case["grid"][:3]) :].view(case["grid"])
+        assert grid[0, 0, 0, :32].tolist() == pytest.approx(case["features_t0_y0_x0"], abs=1e-3)
+        assert grid[5, 3, 7, :32].tolist() == pytest.approx(case["features_t5_y3_x7"], abs=1e-3)

@@ -7,19 +7,26 @@ from importlib import import_module
 from road_aar.errors import UserError, suggestion
 from road_aar.models.backbones.base import Backbone, Shape
 
+TIMM = "timm:"
 
-def _make(module: str, name: str, shape: Shape, **arguments: object) -> Backbone:
+
+def _make(module: str, kind: str, shape: Shape, **arguments: object) -> Backbone:
     """Import on first use: each backbone's library takes a second or more to load."""
-    return getattr(import_module(f"{__name__}.{module}"), name)(shape, **arguments)
+    return getattr(import_module(f"{__name__}.{module}"), kind)(shape, **arguments)
 
 
 BACKBONES: dict[str, Callable[[Shape], Backbone]] = {
     "tiny": partial(_make, "tiny", "Tiny"),
-    "x3d_m": partial(_make, "x3d", "X3D", size="M"),
+    **{f"x3d_{size.lower()}": partial(_make, "x3d", "X3D", size=size) for size in ("XS", "S", "M", "L")},
+    **{f"internvideo_{size.lower()}": partial(_make, "internvideo", "InternVideo", size=size) for size in "BL"},
+    **{f"internvideo2_{size.lower()}": partial(_make, "internvideo2", "InternVideo2", size=size) for size in "SBL"},
 }
 
 
 def build_backbone(name: str, shape: Shape) -> Backbone:
+    """A backbone of the table, or `timm:NAME`."""
+    if name.startswith(TIMM):
+        return _make("timm_image", "TimmImage", shape, name=name.removeprefix(TIMM))
     if name not in BACKBONES:
-        raise UserError(f"model.backbone cannot be {name}. {suggestion(name, BACKBONES)}")
+        raise UserError(f"model.backbone cannot be {name}. {suggestion(name, [*BACKBONES, f'{TIMM}NAME'])}")
     return BACKBONES[name](shape)

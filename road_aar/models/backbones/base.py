@@ -1,6 +1,5 @@
 """The contract between a backbone and the rest of the model."""
 
-from abc import ABC, abstractmethod
 from pathlib import Path
 
 from torch import nn
@@ -10,10 +9,12 @@ from road_aar.errors import UserError
 Shape = tuple[int, int, int]  # frames, height, width
 
 
-class Backbone(nn.Module, ABC):
-    """Stages that map normalised video, (B, 3, T, H, W), to features, (B, channels, T', H', W').
+class Backbone(nn.Module):
+    """Maps normalised video, (B, 3, T, H, W), to features, (B, channels, T', H', W').
 
-    The last `train_blocks` stages are the tail, which trains. Those before it are the trunk.
+    A subclass is built, with random weights, for one `Shape` of video, and raises `UserError` for one that
+    cannot work. `stages` are what the publisher's weights fill. The last `train_blocks` of them and the
+    `neck`, which is ours, are the tail. The stages before those are the trunk.
     """
 
     stages: nn.Sequential
@@ -23,10 +24,13 @@ class Backbone(nn.Module, ABC):
     std: tuple[float, ...]
     train_blocks: int
 
-    @abstractmethod
-    def __init__(self, shape: Shape) -> None:
-        """Build with random weights for video of `shape`, or raise `UserError` if that shape cannot work."""
+    def __init__(self) -> None:
         super().__init__()
+        self.neck: nn.Module = nn.Identity()
+
+    def blocks(self, stage: nn.Module) -> list[nn.Module]:
+        """The parts that a stage runs in order. Activation checkpointing recomputes one at a time."""
+        return [stage]
 
     def published_weights(self) -> Path:
         """The publisher's weights file, downloaded once."""

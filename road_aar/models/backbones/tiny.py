@@ -15,7 +15,7 @@ class Tiny(Backbone):
     train_blocks = 1
 
     def __init__(self, shape: Shape) -> None:
-        super().__init__(shape)
+        super().__init__()
         stem = PerFrame(nn.Conv2d(3, 32, 4, 4, bias=False))
         self.stages = nn.Sequential(
             nn.Sequential(stem, Motion(), PerFrame(nn.BatchNorm2d(32), nn.ReLU(inplace=True)), in_space(32, 48, 3, 2)),

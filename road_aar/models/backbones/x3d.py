@@ -25,11 +25,14 @@ class X3D(Backbone):
     train_blocks = 2
 
     def __init__(self, shape: Shape, *, size: str) -> None:
-        super().__init__(shape)
+        super().__init__()
         self.file_name = f"X3D_{size}.pyth"
         # nn.SiLU is pytorchvideo's Swish as one native operation.
         network = create_x3d(depth_factor=5.0 if size == "L" else 2.2, inner_act=nn.SiLU)
         self.stages = nn.Sequential(*network.blocks[:-1])
+
+    def blocks(self, stage: nn.Module) -> list[nn.Module]:
+        return list(getattr(stage, "res_blocks", [stage]))
 
     def published_weights(self) -> Path:
         # The place where pytorchvideo keeps it, so a copy that is there already is used.

@@ -1,0 +1,47 @@
+"""InternVideo's masked-video ViT (Wang et al., https://arxiv.org/abs/2212.03191), which the paper cites."""
+
+import math
+from pathlib import Path
+
+import torch
+from timm.models.beit import Block
+from torch import Tensor, nn
+
+from road_aar.models.backbones.base import Shape
+from road_aar.models.backbones.video_transformer import SIZES, Patches, VideoTransformer, resize_positions
+from road_aar.models.hub import hub_file
+
+_PRETRAINED_GRID = (8, 14, 14)
+
+
+class InternVideo(VideoTransformer):
+    stride = (2, 16, 16)
+    spare = ("fc_norm.", "norm.", "head.", "decoder.", "encoder_to_decoder.", "mask_token")
+
+    def __init__(self, shape: Shape, *, size: str) -> None:
+        super().__init__()
+        self.size = size
+        self.channels, depth, heads = SIZES[size]
+        grid = self.grid(shape)
+        blocks = (Block(self.channels, heads, qkv_bias=True) for _ in range(depth))
+        self.assemble(_Embedding(self.channels, self.stride, grid), blocks, grid)
+
+    def published_weights(self) -> Path:
+        name = f"internvideomae_classification/vit_{self.size.lower()}_hybrid_pt_800e_k400_ft.pth"
+        return hub_file("OpenGVLab/InternVideo1.0", name)
+
+
+class _Embedding(nn.Module):
+    positions: Tensor
+
+    def __init__(self, width: int, patch: Shape, grid: Shape) -> None:
+        super().__init__()
+        self.patch_embed = Patches(width, patch)
+        # The sinusoid runs over the flat index of the pretrained grid. For another grid it is resized, not redrawn.
+        index = torch.arange(math.prod(_PRETRAINED_GRID), dtype=torch.float64)
+        angles = index[:, None] / 10000 ** (torch.arange(0, width, 2, dtype=torch.float64) / width)
+        table = torch.stack([angles.sin(), angles.cos()], -1).flatten(1).float()
+        self.register_buffer("positions", resize_positions(table, _PRETRAINED_GRID, grid), persistent=False)
+
+    def forward(self, video: Tensor) -> Tensor:
+        return self.patch_embed(video) + self.positions

@@ -1,0 +1,24 @@
+"""Random weights in the publishers' layouts, for the tests and benchmarks."""
+
+from pathlib import Path
+
+import torch
+from pytorchvideo.models.hub import x3d_m
+
+from road_aar.models.backbones import build_backbone
+
+
+def write_x3d_m(path: Path) -> Path:
+    """As X3D_M.pyth. The norms are scaled so that activations keep their size through the stages."""
+    torch.manual_seed(0)
+    network = x3d_m(pretrained=False)
+    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm3d)):
+        norm.weight.data.uniform_(0.2, 0.6)
+        norm.bias.data.normal_(0, 0.1)
+    torch.save({"model_state": network.state_dict(), "epoch": 300, "cfg": "MODEL: {}"}, path)
+    return path
+
+
+def transformer_state(name: str) -> dict[str, torch.Tensor]:
+    embedding, *blocks = build_backbone(name, (2, 112, 112)).stages
+    return embedding.state_dict() | torch.nn.Sequential(*blocks).state_dict(prefix="blocks.")
