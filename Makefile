@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint gpu
 
 install: $(READY)
 
@@ -16,6 +16,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -q
+
+gpu: $(READY)
+	$(BIN)/python -m pytest -q tests/gpu
+	$(BIN)/python -m tools.benchmark
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -41,6 +41,10 @@ class RunFolder:
         numbers = (file.stem.removeprefix("epoch-") for file in self.path.glob("epoch-*.safetensors"))
         return sorted(int(number) for number in numbers if number.isdecimal())
 
+    def epochs_done(self) -> int:
+        metrics = self.path / "metrics.jsonl"
+        return len(metrics.read_bytes().splitlines()) if metrics.exists() else 0
+
     def config(self) -> Config:
         return settings.build(Config, str(self.config_file), settings.read_yaml(self.config_file))
 

@@ -1,5 +1,6 @@
 """Upsampling (section 3.4.1 of the paper), so that small agents span more features."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -10,4 +11,6 @@ def upsample(video: Tensor, factor: int) -> Tensor:
     """Enlarge each frame of (B, 3, T, H, W) bilinearly."""
     if factor == 1:
         return video
-    return as_video(F.interpolate(as_images(video), scale_factor=factor, mode="bilinear"), video.shape[0])
+    # With only three channels, interpolation is twice as fast on planes.
+    images = F.interpolate(as_images(video).contiguous(), scale_factor=factor, mode="bilinear")
+    return as_video(images.contiguous(memory_format=torch.channels_last), video.shape[0])

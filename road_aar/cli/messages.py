@@ -47,6 +47,13 @@ def caveats(about: dict[str, Any]) -> list[str]:
     return lines
 
 
+def duration(seconds: float) -> str:
+    unit, size = next(
+        (each for each in (("days", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * each[1]), ("s", 1)
+    )
+    return f"{seconds / size:.1f} {unit}"
+
+
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Text to the left in the first column, and to the right in the others."""
     cells = [

@@ -6,15 +6,19 @@ from typing import Any
 
 from road_aar import processes
 from road_aar.cli import options
-from road_aar.cli.messages import command, say, scores_written, table
+from road_aar.cli.messages import command, duration, say, scores_written, table
 from road_aar.cli.scoring import summary
 from road_aar.data.dataset import Dataset
 from road_aar.data.synth.write import synthesise
 from road_aar.ensemble.members import choose_jobs, fused_scores, member_scores, training_jobs
 from road_aar.ensemble.recipe import Recipe, load_recipe
+from road_aar.errors import listing
 from road_aar.pipeline import run as pipeline
 from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
+from road_aar.progress import progress
 from road_aar.taxonomy import CLASSES
+from road_aar.training.jobs import Job, LabelledClips
+from road_aar.training.train import in_groups
 
 
 def add_commands(commands: options.Commands) -> None:
@@ -117,4 +121,22 @@ def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
     for split in SCORED_SPLITS:
         passes = forward_passes(recipe, runs, dataset, split, arguments.precision)
         say(f"{split}: {passes.left:,} of {passes.total:,} forward passes to make, over {passes.clips} clips.")
+    if groups := [group for group in in_groups(jobs) if not all(job.finished for job in group)]:
+        _estimate(groups, recipe, dataset, arguments.precision)
     say("Next: the same command without --dry-run.")
+
+
+def _estimate(groups: list[list[Job]], recipe: Recipe, dataset: Dataset, precision: str) -> None:
+    from road_aar.pipeline.estimate import estimate
+
+    rows: list[list[object]] = [["trained together", "training", "scoring", "GB per process"]]
+    total = 0.0
+    with progress("timing a few steps", len(groups), "group") as bar:
+        for group in groups:
+            training = LabelledClips.of(dataset, group[0].config.train.splits)
+            cost = estimate(group, training, dataset.clips("val"), dataset.clips("test"), recipe.windows, precision)
+            times = duration(cost.train_seconds), duration(cost.score_seconds)
+            rows.append([listing((job.name for job in group), 1), *times, f"{cost.gigabytes:.1f}"])
+            total += cost.train_seconds + cost.score_seconds
+            bar.update()
+    say("", table(rows), f"About {duration(total)} on this hardware, by a few measured steps.")

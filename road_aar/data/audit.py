@@ -19,7 +19,8 @@ from road_aar.progress import progress
 from road_aar.taxonomy import CLASSES
 
 # How a whole JPEG and a whole PNG begin and end.
-_ENDS = ((b"\xff\xd8\xff", b"\xff\xd9"), (b"\x89PNG", b"IEND\xaeB`\x82"))
+_ENDS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 @dataclass
@@ -93,10 +94,13 @@ def _faults(clip: Clip, decode: bool) -> list[str]:
 
 def _looks_whole(path: str) -> bool:
     try:
-        with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
-            start = stream.read(4)
-            stream.seek(-8, os.SEEK_END)
-            end = stream.read(8)
+        file = os.open(path, _READ_BYTES)  # with half a million files, a file object's cost shows
+        try:
+            start = os.read(file, 4)
+            os.lseek(file, -8, os.SEEK_END)
+            end = os.read(file, 8)
+        finally:
+            os.close(file)
     except OSError:
         return False
-    return any(start.startswith(first) and end.endswith(last) for first, last in _ENDS)
+    return start[:3] in _ENDS and end.endswith(_ENDS[start[:3]])

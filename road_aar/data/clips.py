@@ -17,7 +17,7 @@ from road_aar.errors import UserError
 COPIES = ("rgb/downsampled", "rgb/front")
 MASKS = "mask/background"
 # Names that start with a dot, such as macOS's `._1.jpg`, are not frames. Nor is `1 (copy).jpg`.
-_NUMBERED = re.compile(r"(?!\.)(?:[^()\s]*?)(\d+)\.(?:jpe?g|png)", re.IGNORECASE)
+_NUMBERED = re.compile(r"(?!\.)(?:[^()\s]*?)(\d++)\.(?:jpe?g|png)", re.IGNORECASE)
 
 
 def clip_folder(root: Path, clip_id: str) -> Path:
@@ -65,9 +65,9 @@ class Images:
     @cached_property
     def stamp(self) -> str:
         """Changes when a frame is added, removed or rewritten."""
-        stats = (os.stat(self.path(number)) for number in self.names)  # noqa: PTH116
-        text = repr([(stat.st_size, stat.st_mtime_ns) for stat in stats]) + repr(self.numbers)
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        stats = [os.stat(self.folder + os.sep + name) for name in self.names.values()]  # noqa: PTH116
+        facts = [stat.st_size for stat in stats] + [stat.st_mtime_ns for stat in stats] + self.numbers
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 @dataclass

@@ -55,6 +55,10 @@ class CachedScores:
             }
         self.stamps = stamps
 
+    def add(self, ids: Sequence[str], values: np.ndarray, precision: str) -> None:
+        self.rows |= zip(ids, values, strict=True)
+        self.precisions.add(precision)
+
     def save(self) -> None:
         about = {
             "key": self.key,
@@ -104,8 +108,7 @@ def _fill(caches: Sequence[CachedScores], clips: Sequence[Clip], split: str, sam
         [cache.model for cache in caches], todo, sampling, precision, f"predicting {split}"
     ):
         for cache, table in zip(caches, tables, strict=True):
-            cache.rows |= zip((clip.id for clip in block), table, strict=True)
-            cache.precisions.add(used)
+            cache.add([clip.id for clip in block], table, used)
         if processes.is_main() and time.monotonic() - saved > _SAVE_SECONDS:
             save()
             saved = time.monotonic()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -142,20 +142,27 @@ def _members(
             raise UserError(f"in a recipe, {key} comes from {label}.{instead}. Set that.")
     base = [config_layer(source, folder), family.set]
 
-    def member(branch: str, length: int, parent: Member | None) -> Member:
-        stage = family.warm_start if parent and family.warm_start else family
-        own = {"model": {"branch": recipe.subsets.get(branch, branch)}, "input": {"frames": length}}
-        config = settings.build(Config, source, *base, stage.set, *overrides, own)
+    def resolve(stage: Family | WarmStart) -> tuple[Config, list[int]]:
+        config = settings.build(Config, source, *base, stage.set, *overrides)
         planned = config.train.epochs
         if overrides != [{}, {}] and not (epochs_given and stage is family):
             planned = settings.build(Config, source, *base, stage.set).train.epochs
         if outside := [epoch for epoch in stage.epochs if not 1 <= epoch <= planned]:
             raise UserError(f"{label} fuses epoch {outside[0]}, but trains epochs 1 to {planned}.")
         # When the command line changes the training's length, the fused epochs keep their place in it.
-        epochs = {-(-epoch * config.train.epochs // planned) for epoch in stage.epochs or [planned]}
-        return Member(label, branch, config, sorted(epochs), parent)
+        return config, sorted({-(-epoch * config.train.epochs // planned) for epoch in stage.epochs or [planned]})
 
-    lengths = family.lengths or [settings.build(Config, source, *base).input.frames]
+    cold = resolve(family)
+    warm = resolve(family.warm_start) if family.warm_start else cold
+
+    def member(branch: str, length: int, parent: Member | None) -> Member:
+        config, epochs = warm if parent else cold
+        model = replace(config.model, branch=recipe.subsets.get(branch, branch))
+        return Member(
+            label, branch, replace(config, model=model, input=replace(config.input, frames=length)), epochs, parent
+        )
+
+    lengths = family.lengths or [cold[0].input.frames]
     first = member(STANDARD, lengths[0], None) if family.warm_start else None
     return [
         first if first and (branch, length) == (STANDARD, lengths[0]) else member(branch, length, first)

@@ -1,12 +1,10 @@
 """Running many models on many clips. A frame is decoded once, and each distinct trunk runs once per window."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,9 +16,9 @@ from road_aar.data.frames import Size
 from road_aar.data.windows import windows
 from road_aar.loading import load_ahead
 from road_aar.models.action_slot import ActionSlot, Trunk
+from road_aar.models.folding import folded
 from road_aar.progress import progress
 
-M = TypeVar("M", bound=nn.Module)
 _MAX_BLOCK = 32
 
 # For each frame size: the frames of a block of clips, and for each length, the windows of each clip as rows
@@ -50,13 +48,13 @@ class Engine:
         for model in models:
             key, seen = model.trunk_key(), model.config.input
             if key not in families:
-                families[key] = _Family(self._ready(model.trunk), seen.read_size, seen.frames, math.prod(seen.shape))
-            families[key].tops[self.count] = self._ready(nn.Sequential(model.tail, model.head))
+                trunk = folded(model.trunk, model.backbone).to(self.device)
+                families[key] = _Family(trunk, seen.read_size, seen.frames, math.prod(seen.shape))
+            families[key].tops[self.count] = folded(nn.Sequential(model.tail, model.head), model.backbone).to(
+                self.device
+            )
             self.count += 1
         self.families = list(families.values())
-
-    def _ready(self, module: M) -> M:
-        return copy.deepcopy(module).to(self.device).eval()
 
     def score(
         self, clips: Sequence[Clip], sampling: str, description: str

@@ -17,7 +17,7 @@ from road_aar.models.backbones import build_backbone
 from road_aar.models.backbones.base import Backbone
 from road_aar.models.recompute import Blocks
 from road_aar.models.slot_head import Prediction, SlotHead
-from road_aar.taxonomy import CLASSES
+from road_aar.taxonomy import COLUMN
 
 # With drifting statistics, the official batch of 8 at 16x256x768 is one pass on any device.
 _DRIFTING_PIXELS = 8 * 16 * 256 * 768
@@ -38,7 +38,9 @@ class Trunk(nn.Module):
         self.register_buffer("shift", -mean / std, persistent=False)
 
     def forward(self, frames: Tensor) -> Tensor:
-        video = torch.addcmul(self.shift, frames, self.scale).movedim(-1, 1)
+        # By whole rows, which vectorise as three channels do not.
+        shift, scale = (part.repeat(frames.shape[3]) for part in (self.shift, self.scale))
+        video = torch.addcmul(shift, frames.flatten(3), scale).unflatten(3, (-1, 3)).movedim(-1, 1)
         return self.stages(upsample(video, self.factor))
 
     @torch.no_grad()
@@ -57,14 +59,14 @@ class ActionSlot(nn.Module):
 
     trunk: Trunk
     tail: Blocks
-    own: Tensor
+    own: Tensor  # the columns of its classes
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
         self.backbone = build_backbone(config.model.backbone, config.input.shape)
         self.head = SlotHead(channels=self.backbone.channels, **asdict(config.head))
-        self.register_buffer("own", torch.tensor([name in config.classes for name in CLASSES]), persistent=False)
+        self.register_buffer("own", torch.tensor([COLUMN[name] for name in config.classes]), persistent=False)
         stages = list(self.backbone.stages)
         blocks = self.backbone.train_blocks if config.model.train_blocks is None else config.model.train_blocks
         if blocks > len(stages):

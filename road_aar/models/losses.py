@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from road_aar.models.slot_head import Prediction
+from road_aar.taxonomy import CLASSES
 
 TERMS = ("activity", "ego", "absent_attention", "background")
 MASK_EVERY = 4  # frames 0, 4, 8, ... of a window have their masks scored
@@ -41,7 +42,7 @@ def action_slot_losses(
     positive_weight: float = 10.0,
     enlarge: bool = True,
 ) -> Losses:
-    """The unweighted terms of a model whose classes are marked in `own`, (64,) bool.
+    """The unweighted terms of a model whose classes are the columns `own`.
 
     A branch keeps all 65 slots and supervises only its own. Most clips have none of a narrow branch's
     activities. If its slots were the only ones, the two attention terms would push every one of them off
@@ -52,19 +53,20 @@ def action_slot_losses(
         enlarge: score attention at the masks' size, as the official code does, and not on its own grid.
     """
     activity = F.binary_cross_entropy_with_logits(
-        prediction.activities,
-        targets.activities.float(),
+        prediction.activities[:, own],
+        targets.activities[:, own].float(),
         pos_weight=prediction.activities.new_full((), positive_weight),
         reduction="none",
     )
     ego = F.cross_entropy(prediction.ego, targets.ego, reduction="none")
-    absent = own & ~targets.activities
+    absent = ~targets.activities[:, own]
+    no_free_slot = absent.sum(1) == len(CLASSES)
     size = targets.background.shape[-2:] if enlarge else prediction.attention.shape[-2:]
     terms = (
-        _weighted(activity, own.expand_as(activity)),
+        _weighted(activity, torch.ones_like(activity)),
         _weighted(ego, torch.ones_like(ego)),
-        _absent_attention(prediction.attention[:, :-1], absent, size),
-        _background(prediction.attention[:, -1], targets, absent.all(1), frames, size),
+        _absent_attention(prediction.attention.index_select(1, own), absent, size),
+        _background(prediction.attention[:, -1], targets, no_free_slot, frames, size),
     )
     return Losses(*map(torch.stack, zip(*terms, strict=True)))
 
@@ -74,14 +76,20 @@ def _weighted(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _resized(maps: Tensor, size: torch.Size) -> Tensor:
-    """Bilinear, over the last two of four axes."""
-    return maps if maps.shape[-2:] == size else F.interpolate(maps, size, mode="bilinear", align_corners=False)
+    """Bilinear, over the last two axes. As two matrix products, it is several times faster than `interpolate`."""
+    if maps.shape[-2:] == size:
+        return maps
+    rows, columns = (
+        F.interpolate(torch.eye(old, device=maps.device)[None], new, mode="linear")[0]
+        for old, new in zip(maps.shape[-2:], size, strict=True)
+    )
+    return (maps.mT.reshape(-1, len(rows)) @ rows).view(*maps.shape[:-2], len(columns), -1).mT @ columns
 
 
 def _absent_attention(attention: Tensor, absent: Tensor, size: torch.Size) -> tuple[Tensor, Tensor]:
     """Cross-entropy against 0 for the maps of absent classes."""
-    maps = _resized(attention.flatten(0, 1), size)
-    losses = -torch.log(1 - _BELOW_ONE * maps).mean((1, 2, 3))
+    # Interpolation commutes with 1 - x, so of the large maps only the logarithm is taken.
+    losses = -_resized(1 - _BELOW_ONE * attention.flatten(0, 1), size).log().mean((1, 2, 3))
     return _weighted(losses, absent.flatten())
 
 

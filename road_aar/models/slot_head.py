@@ -64,8 +64,8 @@ class SlotHead(nn.Module):
     def forward(self, features: Tensor) -> Prediction:
         """From backbone features, (B, C, T, H, W)."""
         features = self.dropout(features).relu()
-        pooled = self.ego_norm(features).mean((2, 3, 4), dtype=torch.float32)
-        tokens = self.token_in(self.token_norm(features).flatten(2).transpose(1, 2)).relu()
+        pooled = self.ego_norm(features).movedim(1, -1).mean((1, 2, 3), dtype=torch.float32)
+        tokens = self.token_in(self.token_norm(features).movedim(1, -1).flatten(1, 3)).relu()
         tokens = self.token_mlp(tokens + self.position(self._coordinates(features)))
         # The rest is cheap, and rounding it to half precision would make ties among the scores.
         with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):

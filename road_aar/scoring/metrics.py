@@ -14,12 +14,28 @@ from road_aar.taxonomy import AGENTS, COLUMN, classes_of
 
 def average_precisions(truth: np.ndarray, scores: np.ndarray) -> list[float | None]:
     """For each column of (clips, classes). A class without a positive has none."""
-    from sklearn.metrics import average_precision_score  # slow to import, and most commands never need it
+    values = weighted_precisions(truth, scores, np.ones((1, len(truth))))[0]
+    return [None if np.isnan(value) else float(value) for value in values]
 
-    return [
-        float(average_precision_score(labels, values)) if labels.any() else None
-        for labels, values in zip(truth.T, scores.T, strict=True)
-    ]
+
+def weighted_precisions(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """scikit-learn's `average_precision_score` for each row of clip weights: (rows, classes), NaN with no positive.
+
+    scikit-learn takes longer to import than all else in `evaluate`, and a bootstrap needs 64,000 of these.
+    """
+    result = np.empty((len(weights), truth.shape[1]))
+    by_clip = np.ascontiguousarray(weights.T, dtype=np.float64)
+    for column, (labels, values) in enumerate(zip(truth.T, scores.T, strict=True)):
+        order = np.argsort(-values)
+        ranked, positives = -values[order], np.flatnonzero(labels[order])
+        # A positive is found together with every clip that ties with it.
+        ends = np.searchsorted(ranked, ranked[positives], "right") - 1
+        hits = by_clip[order[positives]]
+        found = hits.cumsum(0)[np.searchsorted(positives, ends, "right") - 1]
+        taken = by_clip[order[: ends.max(initial=0) + 1]].cumsum(0)[ends]
+        with np.errstate(invalid="ignore"):
+            result[:, column] = (hits * found / np.maximum(taken, 1e-12)).sum(0) / hits.sum(0)
+    return result
 
 
 def mean_of(values: Sequence[float | None]) -> float | None:

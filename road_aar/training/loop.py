@@ -12,6 +12,7 @@ import torch
 from road_aar import hardware, processes
 from road_aar.inference.engine import Engine
 from road_aar.models.action_slot import ActionSlot
+from road_aar.models.folding import folded
 from road_aar.progress import progress
 from road_aar.scoring.metrics import mean_average_precision
 from road_aar.training.batches import Batches
@@ -35,7 +36,8 @@ def train_together(
     learners = [Learner(job, _starting_model(job, training), batches, job.lineage(training), precision) for job in jobs]
     # Only a fixed trunk can be shared, and it is shared by those whose trunks are equal.
     keys = {learner: learner.model.trunk_key() for learner in learners if learner.model.trunk_is_fixed}
-    trunks = {key: learner.model.trunk for learner, key in keys.items()}
+    owners = {key: learner.model for learner, key in keys.items()}
+    trunks = {key: folded(model.trunk, model.backbone) for key, model in owners.items()}
     steps = range(min(learner.step for learner in learners), max(learner.steps for learner in learners))
     _announce(learners, training, steps.start, f"{device.type} in {precision}")
     saved = time.monotonic()

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,7 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(cli, scenes, tmp_path):
     text = cli("run", "demo", "--data", scenes, "--out", tmp_path / "out", "--dry-run", "tiny.lengths=[8]", *SMALL).out
     assert "tiny-pedestrian_group-8" in text
     assert f"test: {5 * 5 * 4} of {5 * 5 * 4} forward passes" in text  # models, clips, windows
+    assert re.search(r"tiny-vehicle_single-8 and 3 more +[\d.]+ s +[\d.]+ s +[\d.]+\nAbout", text)
     assert not (tmp_path / "out").exists()
 
 

@@ -14,7 +14,7 @@ def own(branch):
 
 
 def means(prediction, targets, branch, **options):
-    totals, counts = action_slot_losses(prediction, targets, own(branch), frames=8, **options)
+    totals, counts = action_slot_losses(prediction, targets, own(branch).nonzero()[:, 0], frames=8, **options)
     return totals / counts.clamp(min=1)
 
 

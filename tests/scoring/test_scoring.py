@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from road_aar.scoring.metrics import mean_average_precision
+from road_aar.scoring.metrics import mean_average_precision, weighted_precisions
 from road_aar.taxonomy import CLASSES
 from tests.support import SHARED, ids_of, needs_shared
 
@@ -116,3 +116,16 @@ def test_submit_names_the_fault_and_writes_nothing(refused, scenes, tmp_path, sp
 def test_an_output_never_replaces_another_kind_of_file(refused, scenes, tmp_path):
     path = save(tmp_path / "s.npz", ids_of(scenes, "test"), CLASSES, random_scores(5))
     assert "is not a .zip file" in refused("submit", path, "--data", scenes, "--split", "test", "--out", path)
+
+
+@given(st.integers(0, 2**32), st.integers(1, 30), st.integers(1, 40))
+def test_average_precision_is_scikit_learns_with_ties_and_weights(seed, clips, levels):
+    rng = np.random.default_rng(seed)
+    truth, scores = rng.random((clips, 3)) < 0.4, rng.integers(levels, size=(clips, 3)) / levels
+    weights = rng.integers(3, size=(2, clips))
+    for (row, column), value in np.ndenumerate(weighted_precisions(truth, scores, weights)):
+        if (weights[row] * truth[:, column]).any():
+            expected = average_precision_score(truth[:, column], scores[:, column], sample_weight=weights[row])
+            assert value == pytest.approx(expected)
+        else:
+            assert np.isnan(value)

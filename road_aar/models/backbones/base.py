@@ -1,6 +1,9 @@
 """The contract between a backbone and the rest of the model."""
 
+from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -31,6 +34,10 @@ class Backbone(nn.Module):
     def blocks(self, stage: nn.Module) -> list[nn.Module]:
         """The parts that a stage runs in order. Activation checkpointing recomputes one at a time."""
         return [stage]
+
+    def in_series(self, module: nn.Module) -> Iterable[tuple[Any, Any]]:
+        """Pairs of `module`'s layers in which the second alone takes the first's output. BatchNorm folds over them."""
+        return pairwise(module) if isinstance(module, nn.Sequential) else ()
 
     def published_weights(self) -> Path:
         """The publisher's weights file, downloaded once."""

@@ -3,12 +3,13 @@
 import copy
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from timm.models import resnet
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
@@ -44,6 +45,12 @@ class TimmImage(Backbone):
         self.neck = nn.Sequential(
             in_space(maps.shape[1], width, 1), Residual(in_time(width), in_space(width, width, 3), in_time(width))
         )
+
+    def in_series(self, module: nn.Module) -> Iterable[tuple[Any, Any]]:
+        if type(module) in (resnet.BasicBlock, resnet.Bottleneck):
+            return [(getattr(module, f"conv{n}", None), getattr(module, f"bn{n}", None)) for n in (1, 2, 3)]
+        # Some of timm's own kinds of Sequential do not just run their layers in order.
+        return super().in_series(module) if type(module) in (nn.Sequential, PerFrame) else ()
 
     def published_weights(self) -> Path:
         if not self.card.get("hf_hub_id"):

@@ -1,20 +1,45 @@
 """X3D (Feichtenhofer, https://arxiv.org/abs/2004.04730) from pytorchvideo, without its classifier."""
 
 import warnings
+from collections.abc import Iterable
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from road_aar.download import download_once
 from road_aar.models.backbones.base import Backbone, Shape
+from road_aar.models.backbones.convolutions import use_faster_convolutions
 from road_aar.models.checkpoints import load_exactly, read_checkpoint
 
 # One of its dependencies calls the deprecated torch.jit.script on import.
 with warnings.catch_warnings(action="ignore"):
-    from pytorchvideo.models.x3d import create_x3d
+    from pytorchvideo.models.x3d import SqueezeExcitation, create_x3d
 
 MODEL_ZOO = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics"
+# Each convolution and its BatchNorm, by the pytorchvideo class that holds them.
+_NORMALISED = {
+    "ResNetBasicStem": [("conv.conv_xy", "norm")],
+    "ResBlock": [("branch1_conv", "branch1_norm")],
+    "BottleneckBlock": [("conv_a", "norm_a"), ("conv_b", "norm_b.0"), ("conv_c", "norm_c")],
+}
+
+
+class _Swish(nn.Module):
+    """pytorchvideo's Swish as one native operation, in place where no gradient needs its input."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return nn.functional.silu(values, inplace=not values.requires_grad)
+
+
+class _Excitation(SqueezeExcitation):
+    """Pools with channels last. Pooled otherwise, the gradient changes layout, and BatchNorm's gets slow."""
+
+    def forward(self, video: Tensor) -> Tensor:
+        return video * self.block(video.movedim(1, -1).mean((1, 2, 3))[..., None, None, None])
 
 
 class X3D(Backbone):
@@ -27,12 +52,20 @@ class X3D(Backbone):
     def __init__(self, shape: Shape, *, size: str) -> None:
         super().__init__()
         self.file_name = f"X3D_{size}.pyth"
-        # nn.SiLU is pytorchvideo's Swish as one native operation.
-        network = create_x3d(depth_factor=5.0 if size == "L" else 2.2, inner_act=nn.SiLU)
+        relu = partial(nn.ReLU, inplace=True)
+        network = create_x3d(depth_factor=5.0 if size == "L" else 2.2, activation=relu, inner_act=_Swish)
         self.stages = nn.Sequential(*network.blocks[:-1])
+        use_faster_convolutions(self.stages)
+        for module in self.stages.modules():
+            if isinstance(module, SqueezeExcitation):
+                module.__class__ = _Excitation
 
     def blocks(self, stage: nn.Module) -> list[nn.Module]:
         return list(getattr(stage, "res_blocks", [stage]))
+
+    def in_series(self, module: nn.Module) -> Iterable[tuple[Any, Any]]:
+        pairs = [attrgetter(*names)(module) for names in _NORMALISED.get(type(module).__name__, [])]
+        return [*pairs, *super().in_series(module)]
 
     def published_weights(self) -> Path:
         # The place where pytorchvideo keeps it, so a copy that is there already is used.

@@ -1,0 +1,32 @@
+"""Folding BatchNorm into the convolution before it, for a network whose weights will no longer change."""
+
+import copy
+from typing import TypeVar
+
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from road_aar.models.backbones.base import Backbone
+from road_aar.models.backbones.convolutions import DepthwiseConv, SpatialConv, TemporalConv
+
+M = TypeVar("M", bound=nn.Module)
+# Other subclasses may do more: some of timm's standardise their weights, or hold an activation.
+_PLAIN_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, SpatialConv, TemporalConv, DepthwiseConv)
+_PLAIN_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
+
+def folded(part: M, backbone: Backbone) -> M:
+    """A copy of a part of a model on `backbone`, for inference only."""
+    part = copy.deepcopy(part).eval().requires_grad_(False)
+    gone = set()
+    for convolution, norm in [pair for module in part.modules() for pair in backbone.in_series(module)]:
+        if type(convolution) in _PLAIN_CONVOLUTIONS and type(norm) in _PLAIN_NORMS:
+            statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
+            convolution.weight, convolution.bias = fuse_conv_bn_weights(
+                convolution.weight, convolution.bias, *statistics
+            )
+            gone.add(norm)
+    for module in list(part.modules()):
+        for name in [name for name, child in module.named_children() if child in gone]:
+            setattr(module, name, nn.Identity())
+    return part

@@ -1,0 +1,121 @@
+"""The time and memory that training and scoring will take here, from a few measured steps."""
+
+import math
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from road_aar import hardware, processes
+from road_aar.data.clips import Clip
+from road_aar.data.windows import windows
+from road_aar.errors import UserError
+from road_aar.memory import PeakMemory
+from road_aar.models.action_slot import ActionSlot
+from road_aar.models.card import Lineage
+from road_aar.models.folding import folded
+from road_aar.runs import RunFolder
+from road_aar.training.batches import Batches
+from road_aar.training.jobs import Job, LabelledClips
+from road_aar.training.learner import Learner
+
+_STEPS, _ENOUGH_SECONDS = 5, 3
+
+
+@dataclass
+class Rates:
+    """Seconds for one clip or window, and bytes for one process's share of a batch."""
+
+    read: float
+    trunk: float
+    learn: float
+    top: float  # a tail and head, without gradients
+    step_bytes: float
+    model_bytes: float  # weights, gradients and the optimiser's state
+
+
+@dataclass
+class Estimate:
+    train_seconds: float
+    score_seconds: float
+    gigabytes: float
+
+
+def estimate(
+    jobs: Sequence[Job],
+    training: LabelledClips,
+    val: Sequence[Clip],
+    test: Sequence[Clip],
+    sampling: str,
+    precision: str,
+) -> Estimate:
+    """For jobs that train together, with nothing cached."""
+    config = jobs[0].config
+    try:
+        rates = _measure(jobs[0], training, hardware.choose_precision(precision, hardware.device()))
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"{jobs[0].name} does not fit on this GPU. Lower train.batch_size, or use more GPUs."
+        ) from error
+    shared = config.trunk_mode in ("calibrated", "fixed")
+    left = [job.config.train.epochs - job.run.epochs_done() for job in jobs]
+    learning = max(left) * (rates.read + shared * rates.trunk) + sum(left) * rates.learn
+    validating = (max(left) if shared else sum(left)) * rates.trunk + sum(left) * rates.top
+    fused = sum(len(job.keep) for job in jobs)
+    count = sum(
+        len(windows(len(clip.source(config.input.read_size)), config.input.frames, sampling)) for clip in (*val, *test)
+    )
+    return Estimate(
+        (learning * len(training.clips) + validating * len(val) / config.train.validate_every) / processes.count(),
+        count * ((1 if shared else fused) * rates.trunk + fused * rates.top) / processes.count(),
+        (rates.step_bytes + len(jobs) * rates.model_bytes) / 1e9,
+    )
+
+
+def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
+    """A GPU takes whole batches. A CPU's time is in proportion to the clips, so it takes as few as will do."""
+    config, device = job.config, hardware.device()
+    batches = Batches(training.clips, training.labels, config)
+    size = batches.size
+    if device.type == "cpu":
+        size = min(size, processes.count() * max(1, hardware.pixels_per_pass(device) // math.prod(config.input.shape)))
+    sample = Batches(training.clips, training.labels, replace(config, train=replace(config.train, batch_size=size)))
+    model = ActionSlot(config)
+    with tempfile.TemporaryDirectory() as empty:
+        learner = Learner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)
+    trunk, top = (folded(part, model.backbone) for part in (model.trunk, nn.Sequential(model.tail, model.head)))
+
+    def run(network: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+        with hardware.autocast(precision, device):
+            return network(values)
+
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    with closing(sample.stream(range(1 + _STEPS), device)) as stream:
+        batch = next(stream)
+        with PeakMemory() as of_trunk:
+            features = run(trunk.in_passes, batch.frames)
+        with PeakMemory() as of_step:
+            learner.learn(batch, features if model.trunk_is_fixed else None)
+        run(top, features)
+        laps: list[list[float]] = []
+        while len(laps) < _STEPS and processes.on_main(lambda: sum(map(sum, laps)) < _ENOUGH_SECONDS):
+            start = now()
+            batch, read = next(stream), now()
+            features, passed = run(trunk.in_passes, batch.frames), now()
+            learner.learn(batch, features if model.trunk_is_fixed else None)
+            learned = now()
+            run(top, features)
+            laps.append([read - start, passed - read, learned - passed, now() - learned])
+    reading, passing, learning, topping = (min(times) / len(batch.frames) for times in zip(*laps, strict=True))
+    model_bytes = sum(each.nbytes * (4 if each.requires_grad else 1) for each in model.weights().parameters())
+    held = batch.frames.nbytes + features.nbytes + max(0, of_step.peak - model_bytes)
+    return Rates(reading, passing, learning, topping, max(of_trunk.peak, held * batches.size / size), model_bytes)

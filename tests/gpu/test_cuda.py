@@ -1,0 +1,61 @@
+"""`make gpu` runs these. Without CUDA they are skipped."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from road_aar.scoring.scores import read_scores
+from tests.support import SMALL, SMALL_X3D
+from tools.generated import transformer_state
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+
+
+def road_aar(*words, launcher=()):
+    return subprocess.run([sys.executable, *launcher, "-m", "road_aar", *map(str, words)], check=True)
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp16", "fp32"])
+def test_x3d_trains_and_gives_the_cpus_scores(cli, scenes, kinetics_file, tmp_path, monkeypatch, precision):
+    words = ["--data", scenes, "--precision", precision]
+    assert (
+        "on cuda"
+        in cli("train", "x3d_m", *words, "--out", tmp_path / "run", *SMALL_X3D, f"model.weights={kinetics_file}").err
+    )
+    cli("predict", tmp_path / "run", *words, "--split", "test", "--out", tmp_path / "gpu.npz")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    road_aar(
+        "predict",
+        tmp_path / "run",
+        "--data",
+        scenes,
+        "--precision",
+        "fp32",
+        "--split",
+        "test",
+        "--out",
+        tmp_path / "cpu.npz",
+    )
+    gpu, cpu = (read_scores(tmp_path / f"{name}.npz").values for name in ("gpu", "cpu"))
+    assert gpu == pytest.approx(cpu, abs=1e-4 if precision == "fp32" else 0.02)
+
+
+@pytest.mark.parametrize("member", ["x3d-standard-16", "x3d-standard-32", "x3d-standard-64", "internvideo-standard-16"])
+def test_the_papers_members_take_a_step_on_a_24_gb_card(cli, kinetics_file, tmp_path, monkeypatch, member):
+    monkeypatch.setattr("road_aar.hardware.memory_bytes", lambda device: 24e9)
+    cli("synth", "--out", tmp_path / "data", "--clips", 8, 1, 1, "--size", 256, 768)
+    torch.save(transformer_state("internvideo_b"), tmp_path / "vit.pth")
+    weights = [f"x3d.model.weights={kinetics_file}", f"internvideo.model.weights={tmp_path / 'vit.pth'}"]
+    torch.cuda.reset_peak_memory_stats()
+    cli("run", "paper", "--data", tmp_path / "data", "--out", tmp_path, "--member", member, "train.epochs=1", *weights)
+    assert (tmp_path / "runs" / member / "epoch-001.safetensors").exists()
+    assert torch.cuda.max_memory_allocated() < 22e9
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is one GPU or none")
+def test_two_gpus_run_a_recipe(scenes, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    road_aar("run", "demo", "--data", scenes, "--out", tmp_path, *SMALL, launcher=launcher)
+    assert len(read_scores(tmp_path / "scores/test.npz").ids) == 5

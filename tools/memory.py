@@ -1,0 +1,57 @@
+"""The peak memory of a training step of each kind of `paper` member, on fake tensors: `python -m tools.memory`.
+
+It needs no GPU and no memory. It counts tensors, and not the workspace of kernels or an allocator's waste.
+"""
+
+import argparse
+from unittest.mock import patch
+
+import torch
+from torch._subclasses import FakeTensorMode
+
+from road_aar import hardware
+from road_aar.cli.messages import table
+from road_aar.config import Config
+from road_aar.ensemble.recipe import load_recipe
+from road_aar.memory import PeakMemory
+from road_aar.models.action_slot import ActionSlot
+from road_aar.models.folding import folded
+from road_aar.models.losses import MASK_EVERY, Targets, action_slot_losses
+from road_aar.models.recompute import kept_bytes
+
+
+def step_gigabytes(config: Config, card_gigabytes: float) -> tuple[float, bool]:
+    """In bfloat16, with a GPU's pass size; and whether a card of this size gets activation checkpointing."""
+    clips, length = config.train.batch_size, config.input.frames
+    model = ActionSlot(config)
+    trunk, learning = folded(model.trunk, model.backbone), [each for each in model.parameters() if each.requires_grad]
+    gpu_pixels = hardware.pixels_per_pass(torch.device("cuda"))
+    with FakeTensorMode(allow_non_fake_inputs=True), patch.object(hardware, "pixels_per_pass", lambda _: gpu_pixels):
+        with torch.autocast("cpu", torch.bfloat16):
+            clip = torch.empty(1, length, *config.input.size, 3, dtype=torch.uint8)
+            recompute = clips * kept_bytes(model, clip) > 1e9 * card_gigabytes / 2
+        model.set_recompute(recompute)
+        with PeakMemory() as memory:
+            frames, masks = clip.repeat(clips, 1, 1, 1, 1), torch.empty(clips, length // MASK_EVERY, 32, 96)
+            targets = Targets(torch.empty(clips, 64, dtype=torch.bool), torch.empty(clips).long(), masks, masks)
+            with torch.autocast("cpu", torch.bfloat16):
+                features = trunk.in_passes(frames)
+                prediction = model(frames, features)
+            torch.autograd.grad(
+                action_slot_losses(prediction, targets, model.own, frames=length).totals.sum(), learning
+            )
+    # Five branches train together, each with its weights and AdamW's two moments.
+    state = 5 * sum(each.nbytes * (3 if each.requires_grad else 1) for each in model.parameters())
+    return (memory.peak + state) / 1e9, recompute
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--card", type=float, default=24, help="the GPU's gigabytes (default: %(default)s)")
+    card = parser.parse_args().card
+    members = [member for member in load_recipe("paper").members if member.branch == "standard"]
+    print(table([["member", "GB", "checkpointing"], *([m.name, *step_gigabytes(m.config, card)] for m in members)]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Times the commands that run no model, as multiples of importing torch: `python -m tools.waits`.
+
+The dataset has as many clips and frames as TACO, or `--times` as many. Its frames are links to one small image.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import save_file
+
+from road_aar.cli.messages import table
+from road_aar.data.clips import COPIES, clip_folder
+from road_aar.data.dataset import Dataset
+from road_aar.ensemble.cache import open_caches
+from road_aar.ensemble.members import sources
+from road_aar.ensemble.recipe import load_recipe
+from road_aar.models.card import Card, Lineage
+from tools.measure import measure
+
+CLIPS = {"train": 2753, "val": 977, "test": 1492}
+FRAMES = 100
+
+
+def write_dataset(root: Path, times: int, rng: np.random.Generator) -> Dataset:
+    for split, count in CLIPS.items():
+        ids = [f"town/{split}_{index // 100}/{index % 100}" for index in range(count * times)]
+        for folder in (clip_folder(root, clip_id) / COPIES[0] for clip_id in ids):
+            folder.mkdir(parents=True)
+            Image.new("RGB", (48, 16)).save(folder / f"{0:08d}.jpg")
+            for number in range(1, FRAMES):
+                os.link(f"{folder}/{0:08d}.jpg", f"{folder}/{number:08d}.jpg")
+        (root / f"taco_{split}_data.json").write_text(json.dumps(ids))
+        if split != "test":
+            labels = {name: {"agents": (rng.random(64) < 0.04).astype(int).tolist(), "ego": 0} for name in ids}
+            (root / f"taco_{split}_label.json").write_text(json.dumps(labels))
+    return Dataset(root)
+
+
+def write_members(runs: Path, dataset: Dataset, rng: np.random.Generator) -> None:
+    """The 100 saved models of `paper`, as cards without weights, with their scores cached."""
+    recipe = load_recipe("paper")
+    configs, files = {member.name: member.config for member in recipe.members}, sources(recipe, runs)
+    for (name, epoch), source in files.items():
+        source.model.parent.mkdir(parents=True, exist_ok=True)
+        card = Card(configs[name], Lineage(["train"], dataset.ids("train")), epoch, f"{name}{epoch}")
+        save_file({}, source.model, card.metadata())
+    for split in ("val", "test"):
+        for cache in open_caches(list(files.values()), dataset.clips(split), split, "all", "fp32"):
+            cache.add(dataset.ids(split), rng.random((len(cache.stamps), len(cache.card.config.classes))), "fp32")
+            cache.save()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--times", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
+    arguments, rng = parser.parse_args(), np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = arguments.keep or Path(temporary)
+        if not (folder / "runs").exists():
+            write_members(folder / "runs", write_dataset(folder / "data", arguments.times, rng), rng)
+        val, test = (["--data", folder / "data", "--split", split] for split in ("val", "test"))
+        fuse = ["road_aar", "ensemble", "paper", "--runs", folder / "runs"]
+        commands = {
+            "import torch": ["torch.version"],
+            "--help": ["road_aar", "--help"],
+            "ensemble, val": [*fuse, *val, "--out", folder / "val.npz"],
+            "ensemble, test": [*fuse, *test, "--out", folder / "test.npz"],
+            "evaluate": ["road_aar", "evaluate", folder / "val.npz", *val],
+            "submit": ["road_aar", "submit", folder / "test.npz", *test, "--out", folder / "submission.zip"],
+            "check": ["road_aar", "check", "--data", folder / "data"],
+        }
+        best = {name: min(measure(*words) for _ in range(3)) for name, words in commands.items()}
+    unit = best["import torch"].seconds
+    rows = [[name, each.seconds, each.seconds / unit, each.gigabytes] for name, each in best.items()]
+    print(table([["command", "seconds", "x import torch", "GB"], *rows]))
+
+
+if __name__ == "__main__":
+    main()
