@@ -22,6 +22,7 @@ class ModelConfig:
     init: str | None = None
     trunk: str = "auto"
     train_blocks: int | None = None
+    fine_features: bool = False
     branch: Any = STANDARD
 
 
@@ -32,6 +33,8 @@ class HeadConfig:
     factorised_slots: bool = False
     fourier_positions: bool = False
     attention_mass: bool = False
+    factorised_places: bool = False
+    context_layers: int = 0
 
 
 @dataclass
@@ -67,6 +70,9 @@ class LossConfig:
     background: float = 0.5
     positive_weight: float = 10.0
     enlarge_attention: bool = True
+    negative_focus: float = 0.0
+    auxiliary: float = 0.0
+    teacher: float = 0.8
 
 
 @dataclass
@@ -78,11 +84,13 @@ class TrainConfig:
     backbone_lr_scale: float = 1.0
     weight_decay: float = 0.07
     schedule: str = "constant"
+    muon: bool = False
     seed: int = 0
     keep_every: int = 10
     validate_every: int = 1
     calibration_clips: int = 64
     checkpointing: bool | None = None
+    teacher_views: int = 4
 
 
 @dataclass
@@ -139,6 +147,11 @@ def branch_classes(branch: object) -> tuple[str, ...]:
 _RANGES = {
     "model.train_blocks": (0, 1000),
     "head.width": (1, 4096),
+    "head.context_layers": (0, 32),
+    "loss.negative_focus": (0, 10),
+    "loss.auxiliary": (0, 1e6),
+    "loss.teacher": (0, 1),
+    "train.teacher_views": (1, 1000),
     "head.dropout": (0, 0.99),
     "input.frames": (1, MAX_FRAMES),
     "input.upsample": (1, 8),

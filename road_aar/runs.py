@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from road_aar import __version__, settings
 from road_aar.config import Config
 from road_aar.errors import UserError, listing
-from road_aar.files import PARTIAL, read_json, require_writable, write_bytes, write_json
+from road_aar.files import PARTIAL, fingerprint, read_json, require_writable, write_bytes, write_json
 
 FORMAT_VERSION = 1
 # These do not change the weights. The model to start from is compared by its content, wherever it lies.
@@ -36,6 +36,9 @@ class RunFolder:
 
     def model_file(self, epoch: int) -> Path:
         return self.path / f"epoch-{epoch:03d}.safetensors"
+
+    def average_file(self, epochs: Sequence[int]) -> Path:
+        return self.path / f"average-{epochs[0]:03d}-{epochs[-1]:03d}-{fingerprint(epochs)[:4]}.safetensors"
 
     def kept_epochs(self) -> list[int]:
         numbers = (file.stem.removeprefix("epoch-") for file in self.path.glob("epoch-*.safetensors"))

@@ -16,9 +16,13 @@ T = TypeVar("T")
 Layer = Mapping[str, Any]
 
 
+def built_in(shipped: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((Path(__file__).parent / shipped).glob("*.yaml"))}
+
+
 def find_yaml(name: str, shipped: str, beside: Path = Path()) -> Path:
     """A path, relative to `beside`, or the name of a file in the package's folder `shipped`."""
-    known = {path.stem: path for path in sorted((Path(__file__).parent / shipped).glob("*.yaml"))}
+    known = built_in(shipped)
     if name in known:
         return known[name]
     path = beside / Path(name).expanduser()
@@ -51,6 +55,10 @@ def build(schema: type[T], source: str, *layers: Layer) -> T:
             if is_dataclass(kind) and any(not isinstance(layer.get(name, {}), Mapping) for layer in layers):
                 raise UserError(f"{name} is a section. Give it keys, such as {name}.{fields(kind)[0].name}.")
         return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), *map(dict, layers))))
+
+
+def merged(*layers: Layer) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.merge(*map(dict, layers))))
 
 
 def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:

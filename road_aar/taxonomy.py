@@ -55,6 +55,7 @@ CLASSES = tuple(activity.name for activity in ACTIVITIES)
 COLUMN = {name: column for column, name in enumerate(CLASSES)}
 # The ego label is the index of the road that the ego vehicle ends on.
 EGO_ACTIONS = tuple(ROADS)
+NO_EGO = -1  # a clip without an ego label
 
 # `labels[MIRROR]` are the labels of the flipped clip, and `EGO_MIRROR[ego]` its ego label.
 MIRROR = [COLUMN[activity.mirrored().name] for activity in ACTIVITIES]

@@ -17,7 +17,7 @@ def cutout(frames: Tensor, targets: Targets, clip: int, share: float, rng: np.ra
     """
     height, width = frames.shape[2:4]
     side = round(share * height)
-    top, left = (int(rng.integers(extent)) - side // 2 for extent in (height, width))
+    top, left = (int(rng.random() * extent) - side // 2 for extent in (height, width))
 
     def span(start: int, extent: int, cells: int) -> slice:
         return slice(max(0, start) * cells // extent, math.ceil((start + side) * cells / extent))

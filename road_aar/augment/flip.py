@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from road_aar.models.losses import Targets
-from road_aar.taxonomy import EGO_MIRROR, MIRROR
+from road_aar.taxonomy import EGO_MIRROR, MIRROR, NO_EGO
 
 
 def flip(frames: Tensor, targets: Targets, clip: int) -> None:
@@ -16,4 +16,4 @@ def flip(frames: Tensor, targets: Targets, clip: int) -> None:
     for masks in (targets.background, targets.known):
         masks[clip] = masks[clip].flip(2)
     targets.activities[clip] = targets.activities[clip, MIRROR]
-    targets.ego[clip] = torch.tensor(EGO_MIRROR, device=frames.device).take(targets.ego[clip])
+    targets.ego[clip] = torch.tensor([*EGO_MIRROR, NO_EGO], device=frames.device).take(targets.ego[clip])

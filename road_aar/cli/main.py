@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from road_aar import __version__, processes
-from road_aar.cli import data, models, recipes, scoring
+from road_aar.cli import data, improving, models, recipes, scoring
 from road_aar.errors import UserError
 
 
@@ -20,7 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"road-aar {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (recipes, data, models, scoring):
+    for module in (recipes, data, models, scoring, improving):
         module.add_commands(commands)
     return parser
 

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from road_aar import processes
@@ -29,6 +30,11 @@ def scores_written(arguments: argparse.Namespace, about: dict[str, Any]) -> None
     where = [arguments.out, *data_options(arguments, frames=False), "--split", arguments.split]
     following = ["submit", *where, "--out", "submission.zip"] if arguments.split == "test" else ["evaluate", *where]
     say(*caveats(about), f"Wrote {arguments.out}", f"Next: {command(*following)}")
+
+
+def model_written(arguments: argparse.Namespace, path: Path) -> None:
+    where = [*data_options(arguments), "--split", "val", "--out", path.with_name("val.npz")]
+    say(f"Wrote {path}", f"Next: {command('predict', arguments.out, *where)}")
 
 
 def caveats(about: dict[str, Any]) -> list[str]:

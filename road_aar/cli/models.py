@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from road_aar import processes
 from road_aar.cli import options
-from road_aar.cli.messages import command, data_options, say, scores_written
+from road_aar.cli.messages import command, model_written, say, scores_written
 from road_aar.config import LABELLED_SPLITS
 from road_aar.data.splits import ids_name
 from road_aar.data.windows import SAMPLINGS
@@ -55,8 +55,7 @@ def train(arguments: Namespace) -> None:
     processes.on_main(lambda: require_sound(dataset, sorted(splits)))
     require_writable(arguments.out)
     train_jobs([job], dataset, arguments.precision)
-    where = [*data_options(arguments), "--split", "val", "--out", arguments.out / "val.npz"]
-    say(f"Wrote {model_file(arguments.out)}", f"Next: {command('predict', arguments.out, *where)}")
+    model_written(arguments, model_file(arguments.out))
 
 
 def predict(arguments: Namespace) -> None:

@@ -39,6 +39,16 @@ def add_data(parser: argparse.ArgumentParser, *, split: bool = False, frames: bo
         )
 
 
+def add_recipe(parser: argparse.ArgumentParser, *, runs: bool = False, split: bool = False) -> argparse.ArgumentParser:
+    parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe, such as paper or demo, or a YAML file")
+    if runs:
+        parser.add_argument("--runs", type=path, required=True, metavar="DIR", help="holds the members' run folders")
+    add_data(parser, split=split)
+    add_precision(parser)
+    add_overrides(parser)
+    return parser
+
+
 def add_out(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
     parser.add_argument("--out", type=path, required=True, metavar=metavar, help=help)
 

@@ -1,6 +1,6 @@
 """`demo`, `run` and `ensemble`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ def add_commands(commands: options.Commands) -> None:
     options.add_precision(parser)
     options.add_overrides(parser)
 
-    parser = _add_recipe_command(options.add_command(commands, "run", run), split=False)
+    parser = options.add_recipe(options.add_command(commands, "run", run))
     options.add_out(parser, "DIR", "gets runs/, scores/, metrics.json and submission.zip")
     parser.add_argument("--dry-run", action="store_true", help="check everything and list the work, but do none")
     parser.add_argument(
@@ -39,19 +39,8 @@ def add_commands(commands: options.Commands) -> None:
         help="only train this member: its number in --dry-run, its name, or a pattern. May be repeated",
     )
 
-    parser = _add_recipe_command(options.add_command(commands, "ensemble", ensemble), split=True)
-    parser.add_argument(
-        "--runs", type=options.path, required=True, metavar="DIR", help="holds the members' run folders"
-    )
+    parser = options.add_recipe(options.add_command(commands, "ensemble", ensemble), runs=True, split=True)
     options.add_out(parser, "SCORES", "the .npz file to write")
-
-
-def _add_recipe_command(parser: ArgumentParser, *, split: bool) -> ArgumentParser:
-    parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe, such as paper or demo, or a YAML file")
-    options.add_data(parser, split=split)
-    options.add_precision(parser)
-    options.add_overrides(parser)
-    return parser
 
 
 def demo(arguments: Namespace) -> None:
@@ -134,7 +123,7 @@ def _estimate(groups: list[list[Job]], recipe: Recipe, dataset: Dataset, precisi
     with progress("timing a few steps", len(groups), "group") as bar:
         for group in groups:
             training = LabelledClips.of(dataset, group[0].config.train.splits)
-            cost = estimate(group, training, dataset.clips("val"), dataset.clips("test"), recipe.windows, precision)
+            cost = estimate(group, training, dataset, recipe, precision)
             times = duration(cost.train_seconds), duration(cost.score_seconds)
             rows.append([listing((job.name for job in group), 1), *times, f"{cost.gigabytes:.1f}"])
             total += cost.train_seconds + cost.score_seconds

@@ -6,7 +6,7 @@ from typing import Any
 
 from road_aar.cli import options
 from road_aar.cli.messages import caveats, say, table
-from road_aar.scoring import metrics
+from road_aar.scoring.intervals import compare
 from road_aar.scoring.scores import read_scores
 from road_aar.scoring.submission import write_submission
 from road_aar.taxonomy import AGENTS, ROUTES, Activity
@@ -14,22 +14,48 @@ from road_aar.taxonomy import AGENTS, ROUTES, Activity
 
 def add_commands(commands: options.Commands) -> None:
     evaluating, submitting = (options.add_command(commands, run.__name__, run) for run in (evaluate, submit))
+    evaluating.add_argument("scores", type=options.path, nargs="+", metavar="SCORES", help="one or more .npz files")
+    submitting.add_argument("scores", type=options.path, metavar="SCORES", help="an .npz scores file")
     for parser in (evaluating, submitting):
-        parser.add_argument("scores", type=options.path, metavar="SCORES", help="an .npz scores file")
         options.add_data(parser, split=True, frames=False)
     options.add_json(evaluating)
     options.add_out(submitting, "ZIP", "the zip to write")
 
 
 def evaluate(arguments: Namespace) -> None:
-    """mAP, per agent and per class; needs labels, not frames"""
-    result = metrics.evaluate(read_scores(arguments.scores), options.dataset(arguments), arguments.split)
+    """mAP, per agent and per class, or a comparison of several files; needs labels, not frames"""
+    results = compare([read_scores(path) for path in arguments.scores], options.dataset(arguments), arguments.split)
+    result = results[0]
     if arguments.json:
-        return say(json.dumps(result))
+        return say(json.dumps(results if len(results) > 1 else result))
+    if len(results) > 1:
+        return say(_comparison(results))
     rows = [
         ["-".join(route), *(result["AP"].get(Activity(*route, agent).name) for agent in AGENTS)] for route in ROUTES
     ]
-    say(table([["AP", *AGENTS], *rows]), "", summary(result))
+    say(table([["AP", *AGENTS], *rows]), "", summary(result), f"95% interval of the mAP: {_span(result['interval'])}.")
+
+
+def _span(interval: list[float] | None, sign: str = "") -> str | None:
+    return f"{interval[0]:{sign}.3f} to {interval[1]:{sign}.3f}" if interval else None
+
+
+def _comparison(results: list[dict[str, Any]]) -> str:
+    rows = [
+        [
+            each["file"],
+            each["mAP"],
+            _span(each["interval"]),
+            each.get("difference"),
+            _span(each.get("difference_interval"), "+"),
+        ]
+        for each in results
+    ]
+    basis = f"On the {len(results[0]['AP'])} classes that all have, over {results[0]['clips']} clips."
+    notes = [f"{each['file']}: {line}" for each in results for line in caveats(each)]
+    return "\n".join(
+        [table([["file", "mAP", "95% interval", "minus the first", "95% interval"], *rows]), basis, *notes]
+    )
 
 
 def summary(result: dict[str, Any]) -> str:

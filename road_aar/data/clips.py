@@ -96,6 +96,15 @@ class Clip:
         return next((copy for copy in whole if copy.size[1] >= size[1]), whole[-1])
 
 
+def clips_under(root: Path) -> list[Clip]:
+    """Every clip with frames in a folder of TACO's layout, whether a split lists it or not."""
+    folders = sorted(root.glob("[!.]*/[!.]*/variant_scenario/[!.]*"))
+    clips = [Clip(f"{folder.parts[-4]}/{folder.parts[-3]}/{folder.name}", folder) for folder in folders]
+    if not (clips := [clip for clip in clips if clip.copies]):
+        raise UserError(f"{root} holds no clips. They lie like town/scenario/variant_scenario/variant/{COPIES[1]}.")
+    return clips
+
+
 def source_sizes(clips: Sequence[Clip], size: Size) -> list[str]:
     """The stored sizes that frames of `size` come from, such as `256x768`, the commonest first."""
     counts = Counter("{}x{}".format(*clip.source(size).size) for clip in clips)

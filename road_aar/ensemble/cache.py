@@ -15,6 +15,7 @@ from road_aar.data.dataset import Dataset
 from road_aar.errors import UserError
 from road_aar.files import fingerprint, require_writable
 from road_aar.inference.predict import complete, report_other_sources, run_models
+from road_aar.inference.views import View
 from road_aar.models.card import read_card
 from road_aar.scoring.scores import Scores, read_scores
 
@@ -85,16 +86,25 @@ def cached_scores(
     models: Sequence[Source], dataset: Dataset, split: str, sampling: str, precision: str
 ) -> list[Scores]:
     """Each model's scores for the split, running only what the caches lack."""
-    clips = dataset.clips(split)
-    caches = processes.on_main(lambda: open_caches(models, clips, split, sampling, precision))
-    stale = [cache for cache in caches if len(cache.rows) < len(clips)]
-    log.info("Scores for %s: %d of %d models are cached.", split, len(caches) - len(stale), len(caches))
-    if stale:
-        _fill(stale, clips, split, sampling, precision)
+    caches = filled_caches(models, dataset.clips(split), split, sampling, precision)
     return [complete(cache.card, cache.rows, dataset, split) for cache in caches]
 
 
-def _fill(caches: Sequence[CachedScores], clips: Sequence[Clip], split: str, sampling: str, precision: str) -> None:
+def filled_caches(
+    models: Sequence[Source], clips: Sequence[Clip], name: str, sampling: str, precision: str, view: View | None = None
+) -> list[CachedScores]:
+    """`name` stands for the clips and the view."""
+    caches = processes.on_main(lambda: open_caches(models, clips, name, sampling, precision))
+    stale = [cache for cache in caches if len(cache.rows) < len(clips)]
+    log.info("Scores for %s: %d of %d models are cached.", name, len(caches) - len(stale), len(caches))
+    if stale:
+        _fill(stale, clips, name, sampling, precision, view)
+    return caches
+
+
+def _fill(
+    caches: Sequence[CachedScores], clips: Sequence[Clip], split: str, sampling: str, precision: str, view: View | None
+) -> None:
     def save() -> None:
         for cache in caches:
             cache.save()
@@ -105,7 +115,7 @@ def _fill(caches: Sequence[CachedScores], clips: Sequence[Clip], split: str, sam
     todo = [clip for clip in clips if any(clip.id not in cache.rows for cache in caches)]
     saved = time.monotonic()
     for block, tables, used in run_models(
-        [cache.model for cache in caches], todo, sampling, precision, f"predicting {split}"
+        [cache.model for cache in caches], todo, sampling, precision, f"predicting {split}", view
     ):
         for cache, table in zip(caches, tables, strict=True):
             cache.add([clip.id for clip in block], table, used)

@@ -49,7 +49,7 @@ def fusion_tree(recipe: Recipe) -> Node:
             node = node.child(f"{member.backbone}/{MERGED}")
         node = node.child(f"{member.backbone}/{member.branch}")
         node = node.child(f"{node.path}/{member.config.input.frames}")
-        for epoch in member.epochs:
+        for epoch in member.epochs[-1:] if member.average else member.epochs:
             node.child(f"{node.path}/{epoch}").checkpoint = (member.name, epoch)
     nodes = list(root.walk())[1:]
     for pattern, weight in recipe.weights.items():
@@ -70,7 +70,19 @@ def fusion_tree(recipe: Recipe) -> Node:
         raise UserError(
             f"{recipe.name}: no member covers {listing(uncovered)}. Add {STANDARD}, or a branch that has them."
         )
-    return root
+    return Node("", children=list(_leaves(root, 1.0))) if recipe.fusion == "flat" else root
+
+
+def fused_paths(recipe: Recipe) -> dict[Checkpoint, str]:
+    return {node.checkpoint: node.path for node in fusion_tree(recipe).walk() if node.checkpoint}
+
+
+def _leaves(node: Node, weight: float) -> Iterator[Node]:
+    """Each with the product of the weights on the way to it."""
+    if node.checkpoint:
+        yield Node(node.path, weight, checkpoint=node.checkpoint)
+    for child in node.children:
+        yield from _leaves(child, weight * child.weight)
 
 
 def _prune(node: Node) -> None:

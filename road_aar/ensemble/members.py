@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from road_aar import processes
 from road_aar.data.dataset import Dataset
 from road_aar.ensemble.cache import Source, cached_scores
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
@@ -47,25 +48,43 @@ def choose_jobs(jobs: Sequence[Job], wanted: Sequence[str]) -> list[Job]:
     return [job for job in jobs if job.name in chosen]
 
 
-def sources(recipe: Recipe, runs: Path) -> dict[Checkpoint, Source]:
-    given = {member.name: member.file for member in recipe.members}
-    return {
-        (name, epoch): Source(given[name] or RunFolder(runs / name).model_file(epoch), runs / name / "scores")
-        for name, epoch in fusion_tree(recipe).checkpoints()
-    }
+def sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, Source]:
+    """The file behind each leaf of the fusion. Without `averaged`, an averaged member's is its last epoch."""
+    members = {member.name: member for member in recipe.members}
+    files = {}
+    for name, epoch in fusion_tree(recipe).checkpoints():
+        member, run = members[name], RunFolder(runs / name)
+        path = run.average_file(member.epochs) if member.average and averaged else run.model_file(epoch)
+        files[name, epoch] = Source(member.file or path, run.path / "scores")
+    return files
 
 
-def member_scores(
-    recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto"
-) -> dict[Checkpoint, Scores]:
-    files = sources(recipe, runs)
-    for (name, epoch), source in files.items():
+def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkpoint, Source]:
+    """`sources`, once all exist. Averages of weights are made here."""
+    for (name, epoch), source in sources(recipe, runs, averaged=False).items():
         if not source.model.exists():
             kept = listing(RunFolder(runs / name).kept_epochs(), 20) or "none"
             raise UserError(
                 f"{runs / name} has no model of epoch {epoch}; it has {kept}. Train it with `road-aar run`, "
                 "or check --runs and give the key=value settings that it was trained with."
             )
+    files, epochs = sources(recipe, runs), {member.name: member.epochs for member in recipe.members}
+
+    def average() -> None:
+        for (name, _), source in files.items():
+            if not source.model.exists():
+                from road_aar.ensemble.averaging import average_weights
+
+                average_weights(RunFolder(runs / name), epochs[name], dataset, source.model)
+
+    processes.on_main(average)
+    return files
+
+
+def member_scores(
+    recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto"
+) -> dict[Checkpoint, Scores]:
+    files = trained_sources(recipe, runs, dataset)
     scores = dict(
         zip(files, cached_scores(list(files.values()), dataset, split, recipe.windows, precision), strict=True)
     )

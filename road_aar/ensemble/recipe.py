@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from road_aar import settings
+import yaml
+
+from road_aar import processes, settings
 from road_aar.config import Config, branch_classes
 from road_aar.data.windows import SAMPLINGS
 from road_aar.errors import UserError, suggestion
+from road_aar.files import write_bytes
 from road_aar.models.card import read_card
 from road_aar.runs import model_file
 from road_aar.settings import Layer
@@ -17,6 +20,7 @@ from road_aar.taxonomy import BRANCHES, STANDARD
 from road_aar.training.jobs import config_layer
 
 MERGED = "merged"
+FUSIONS = ("levels", "flat")
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Family:
     branches: list[str] = field(default_factory=lambda: [STANDARD])
     epochs: list[int] = field(default_factory=list)
     set: dict[str, Any] = field(default_factory=dict)
+    average: bool = False
     warm_start: WarmStart | None = None
 
 
@@ -46,6 +51,8 @@ class RecipeFile:
     windows: str = "all"
     subsets: dict[str, list[str]] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)
+    fusion: str = "levels"
+    student: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -56,6 +63,7 @@ class Member:
     epochs: list[int]  # those that are fused
     parent: "Member | None" = None  # the member that it starts from
     file: Path | None = None  # of a saved model, which is not trained
+    average: bool = False  # its epochs' weights are averaged, in place of their scores
 
     @property
     def name(self) -> str:
@@ -68,6 +76,9 @@ class Recipe:
     members: list[Member]
     windows: str
     weights: dict[str, float]
+    fusion: str
+    student: dict[str, Any]
+    file: RecipeFile  # with the overrides written in, and paths that hold from any folder
 
 
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
@@ -100,12 +111,19 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         ]
     except UserError as error:
         raise UserError(f"{name}: {error}") from error
-    return Recipe(name, members, recipe.windows, recipe.weights)
+    return Recipe(name, members, recipe.windows, recipe.weights, recipe.fusion, recipe.student, recipe)
+
+
+def write_recipe(recipe: Recipe, path: Path) -> None:
+    content = asdict(replace(recipe.file, weights=recipe.weights, fusion=recipe.fusion))
+    processes.on_main(lambda: write_bytes(path, yaml.safe_dump(content, sort_keys=False).encode()))
 
 
 def _validate(recipe: RecipeFile) -> None:
     if recipe.windows not in SAMPLINGS:
         raise UserError(f"windows cannot be {recipe.windows}. {suggestion(recipe.windows, SAMPLINGS)}")
+    if recipe.fusion not in FUSIONS:
+        raise UserError(f"fusion cannot be {recipe.fusion}. {suggestion(recipe.fusion, FUSIONS)}")
     for name in (*recipe.backbones, *recipe.subsets):
         if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
             raise UserError(f"{name!r} becomes part of a folder's name. Use small letters, digits and _.")
@@ -131,9 +149,10 @@ def _validate(recipe: RecipeFile) -> None:
 def _members(
     label: str, family: Family, recipe: RecipeFile, folder: Path, overrides: list[Layer], epochs_given: bool
 ) -> list[Member]:
+    """Also writes the overrides and whole paths into `family`."""
     if not family.config:
         file = model_file(folder / Path(family.saved or "").expanduser())
-        card = read_card(file)
+        family.saved, card = str(file.resolve()), read_card(file)
         branch = card.config.model.branch
         return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]
     source = family.config
@@ -154,12 +173,22 @@ def _members(
 
     cold = resolve(family)
     warm = resolve(family.warm_start) if family.warm_start else cold
+    for stage, (_, epochs) in ((family, cold), (family.warm_start, warm)):
+        if stage:
+            stage.set, stage.epochs = settings.merged(stage.set, *overrides), epochs
+    if (path := folder / Path(source).expanduser()).exists() and source not in settings.built_in("configs"):
+        family.config = str(path.resolve())
 
     def member(branch: str, length: int, parent: Member | None) -> Member:
         config, epochs = warm if parent else cold
         model = replace(config.model, branch=recipe.subsets.get(branch, branch))
         return Member(
-            label, branch, replace(config, model=model, input=replace(config.input, frames=length)), epochs, parent
+            label,
+            branch,
+            replace(config, model=model, input=replace(config.input, frames=length)),
+            epochs,
+            parent,
+            average=family.average and len(epochs) > 1,
         )
 
     lengths = family.lengths or [cold[0].input.frames]

@@ -14,6 +14,7 @@ from road_aar import hardware, processes
 from road_aar.data.clips import Clip
 from road_aar.data.frames import Size
 from road_aar.data.windows import windows
+from road_aar.inference.views import View
 from road_aar.loading import load_ahead
 from road_aar.models.action_slot import ActionSlot, Trunk
 from road_aar.models.folding import folded
@@ -57,7 +58,7 @@ class Engine:
         self.families = list(families.values())
 
     def score(
-        self, clips: Sequence[Clip], sampling: str, description: str
+        self, clips: Sequence[Clip], sampling: str, description: str, view: View | None = None
     ) -> Iterator[tuple[Sequence[Clip], np.ndarray]]:
         """Runs of clips, in order, each with its probabilities: (models, clips, 64), averaged over windows.
 
@@ -73,7 +74,7 @@ class Engine:
             3 * math.prod(each) * max(len(clip.source(each)) for clip in clips) for each in lengths
         )
         own = blocks[processes.rank() :: processes.count()]
-        read = partial(_decode, lengths=lengths, sampling=sampling)
+        read = partial(_decode, lengths=lengths, sampling=sampling, view=view)
         with (
             closing(load_ahead(read, own, self.device, block_bytes)) as decoded,
             progress(description, len(clips), "clip") as bar,
@@ -104,17 +105,20 @@ class Engine:
         return np.stack([scores[index] for index in range(self.count)])
 
 
-def _decode(clips: Sequence[Clip], lengths: dict[Size, set[int]], sampling: str) -> Decoded:
+def _decode(clips: Sequence[Clip], lengths: dict[Size, set[int]], sampling: str, view: View | None) -> Decoded:
     decoded: Decoded = {}
     for size, of_size in lengths.items():
         frames, offset = [], 0
         positions: dict[int, list[np.ndarray]] = {length: [] for length in of_size}
-        for source in (clip.source(size) for clip in clips):
+        for clip in clips:
+            source = clip.source(size)
             chosen = {length: windows(len(source), length, sampling) for length in of_size}
             needed = np.unique(np.concatenate([each.ravel() for each in chosen.values()]))
             for length, each in chosen.items():
                 positions[length].append(offset + np.searchsorted(needed, each))
             frames.append(source.read(needed, size))
+            if view:
+                view(clip.id, torch.from_numpy(frames[-1]))
             offset += len(needed)
         decoded[size] = torch.from_numpy(np.concatenate(frames)), positions
     return decoded

@@ -9,6 +9,7 @@ import numpy as np
 from road_aar.data.clips import Clip, source_sizes
 from road_aar.data.dataset import Dataset
 from road_aar.errors import UserError, listing
+from road_aar.inference.views import View
 from road_aar.models.card import Card, read_card
 from road_aar.scoring.scores import Scores
 from road_aar.taxonomy import COLUMN
@@ -28,7 +29,12 @@ def predict(path: Path, dataset: Dataset, split: str, *, sampling: str = "all", 
 
 
 def run_models(
-    paths: Sequence[Path], clips: Sequence[Clip], sampling: str, precision: str, description: str
+    paths: Sequence[Path],
+    clips: Sequence[Clip],
+    sampling: str,
+    precision: str,
+    description: str,
+    view: View | None = None,
 ) -> Iterator[tuple[Sequence[Clip], list[np.ndarray], str]]:
     """Runs of clips, with each model's (clips, own classes) probabilities and the precision that was used."""
     from road_aar.inference.engine import Engine
@@ -36,7 +42,7 @@ def run_models(
 
     columns = [[COLUMN[name] for name in read_card(path).config.classes] for path in paths]
     engine = Engine(map(load_model, paths), precision)
-    for block, values in engine.score(clips, sampling, description):
+    for block, values in engine.score(clips, sampling, description, view):
         for model, row in np.argwhere(~np.isfinite(values).all(-1))[:1]:
             raise UserError(f"{paths[model]} gives NaN for {block[row].id}. Try --precision fp32.")
         yield block, [table[:, own] for table, own in zip(values, columns, strict=True)], engine.precision

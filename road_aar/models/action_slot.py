@@ -65,6 +65,8 @@ class ActionSlot(nn.Module):
         super().__init__()
         self.config = config
         self.backbone = build_backbone(config.model.backbone, config.input.shape)
+        if config.model.fine_features:
+            self.backbone.keep_resolution()
         self.head = SlotHead(channels=self.backbone.channels, **asdict(config.head))
         self.register_buffer("own", torch.tensor([COLUMN[name] for name in config.classes]), persistent=False)
         stages = list(self.backbone.stages)

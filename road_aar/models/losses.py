@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from road_aar.models.slot_head import Prediction
-from road_aar.taxonomy import CLASSES
+from road_aar.taxonomy import ACTIVITIES, CLASSES, NO_EGO
 
 TERMS = ("activity", "ego", "absent_attention", "background")
 MASK_EVERY = 4  # frames 0, 4, 8, ... of a window have their masks scored
@@ -24,6 +24,8 @@ class Targets:
     ego: Tensor  # (B,) int64
     background: Tensor  # (B, M, 32, 96) float32, 1 on background
     known: Tensor  # (B, M, 32, 96) float32, 0 where there is no mask or the frame is covered
+    teacher: Tensor | None = None  # (B, 64) an ensemble's probabilities for these very views
+    labelled: Tensor | None = None  # (B,) bool; by default all are
 
 
 class Losses(NamedTuple):
@@ -41,6 +43,9 @@ def action_slot_losses(
     frames: int,
     positive_weight: float = 10.0,
     enlarge: bool = True,
+    negative_focus: float = 0.0,
+    auxiliary: float = 0.0,
+    teacher: float = 0.0,
 ) -> Losses:
     """The unweighted terms of a model whose classes are the columns `own`.
 
@@ -51,24 +56,46 @@ def action_slot_losses(
     Args:
         frames: the window's length.
         enlarge: score attention at the masks' size, as the official code does, and not on its own grid.
+        teacher: the share of the activity term that follows `targets.teacher`, if there is one.
     """
-    activity = F.binary_cross_entropy_with_logits(
-        prediction.activities[:, own],
-        targets.activities[:, own].float(),
-        pos_weight=prediction.activities.new_full((), positive_weight),
-        reduction="none",
+    logits, labels = prediction.activities[:, own], targets.activities[:, own].float()
+    labelled = (
+        torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, None].expand_as(labels).float()
     )
-    ego = F.cross_entropy(prediction.ego, targets.ego, reduction="none")
-    absent = ~targets.activities[:, own]
+    activity = _asymmetric(logits, labels, positive_weight, negative_focus)
+    if auxiliary:
+        activity = activity + auxiliary * _auxiliary(logits, labels, own)[:, None]
+    activity, counted = activity * labelled, labelled
+    if targets.teacher is not None:
+        # The teachers' scores show the weight of positives already, so here it only keeps the two parts in scale.
+        imitation = F.binary_cross_entropy_with_logits(logits, targets.teacher[:, own], reduction="none")
+        activity, counted = torch.lerp(activity, positive_weight**0.5 * imitation, teacher), torch.ones_like(labels)
+    ego = F.cross_entropy(prediction.ego, targets.ego, ignore_index=NO_EGO, reduction="none")
+    absent = (1 - labels) * labelled
     no_free_slot = absent.sum(1) == len(CLASSES)
     size = targets.background.shape[-2:] if enlarge else prediction.attention.shape[-2:]
     terms = (
-        _weighted(activity, torch.ones_like(activity)),
-        _weighted(ego, torch.ones_like(ego)),
+        _weighted(activity, counted),
+        _weighted(ego, targets.ego != NO_EGO),
         _absent_attention(prediction.attention.index_select(1, own), absent, size),
         _background(prediction.attention[:, -1], targets, no_free_slot, frames, size),
     )
     return Losses(*map(torch.stack, zip(*terms, strict=True)))
+
+
+def _asymmetric(logits: Tensor, labels: Tensor, positive_weight: float, negative_focus: float) -> Tensor:
+    """Cross-entropy. A focus discounts easy negatives (Ridnik et al., https://arxiv.org/abs/2009.14119)."""
+    negative = F.softplus(logits) * logits.detach().sigmoid() ** negative_focus
+    return labels * positive_weight * F.softplus(-logits) + (1 - labels) * negative
+
+
+def _auxiliary(logits: Tensor, labels: Tensor, own: Tensor) -> Tensor:
+    """For each clip, cross-entropy on whether each route, kind of agent, and single or group occurs at all."""
+    keys = [(each[:2], each.agent[0], each.agent[1:] or "single") for each in ACTIVITIES]
+    groups = list(dict.fromkeys(key for three in keys for key in three))
+    members = torch.tensor([[group in three for three in keys] for group in groups], device=logits.device)[:, own]
+    pooled = logits[:, None].masked_fill(~members, -1e4).logsumexp(-1)
+    return F.binary_cross_entropy_with_logits(pooled, (labels[:, None] * members).amax(-1), reduction="none").mean(1)
 
 
 def _weighted(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

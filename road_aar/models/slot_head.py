@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from road_aar.taxonomy import ACTIVITIES, AGENTS, CLASSES, EGO_ACTIONS, ROUTES
+from road_aar.taxonomy import ACTIVITIES, AGENTS, CLASSES, EGO_ACTIONS, PLACES, ROUTES
 
 SLOTS = len(CLASSES) + 1
 _EGO_WIDTH = 128
@@ -25,12 +25,14 @@ class Prediction(NamedTuple):
 class SlotHead(nn.Module):
     """One slot per class; the slots compete for the tokens of the whole clip.
 
-    With the three options off, this computes exactly what the official head does.
+    With its options off, this computes exactly what the official head does.
 
     Args:
         factorised_slots: learn slots and output weights as agent plus route. The official slots are fixed noise.
         fourier_positions: add sines and cosines to the official linear coordinates.
         attention_mass: let a slot's share of the attention, which the official head divides away, move its logit.
+        factorised_places: factorised slots also have a part for their origin and one for their destination.
+        context_layers: layers of attention among all tokens, before the slots, which can follow an agent in time.
     """
 
     def __init__(
@@ -42,6 +44,8 @@ class SlotHead(nn.Module):
         factorised_slots: bool = False,
         fourier_positions: bool = False,
         attention_mass: bool = False,
+        factorised_places: bool = False,
+        context_layers: int = 0,
     ) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
@@ -52,12 +56,13 @@ class SlotHead(nn.Module):
         self.token_in = nn.Linear(channels, width)
         self.octaves = _OCTAVES if fourier_positions else 0
         self.position = nn.Linear(6 + 6 * self.octaves, width)
+        self.context = nn.Sequential(*(_Context(width) for _ in range(context_layers)))
         self.token_mlp = nn.Sequential(*_mlp(width), nn.LayerNorm(width))
         self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
         self.key = nn.Linear(width, width)
         self.value = nn.Linear(width, width)
         self.slot_mlp = _mlp(width)
-        self.slots = FactorisedSlots(width) if factorised_slots else FixedSlots(width)
+        self.slots = FactorisedSlots(width, factorised_places) if factorised_slots else FixedSlots(width)
         self.bias = nn.Parameter(_uniform(len(CLASSES), fan_in=width))
         self.mass_gain = nn.Parameter(torch.tensor(0.5)) if attention_mass else None
 
@@ -66,7 +71,7 @@ class SlotHead(nn.Module):
         features = self.dropout(features).relu()
         pooled = self.ego_norm(features).movedim(1, -1).mean((1, 2, 3), dtype=torch.float32)
         tokens = self.token_in(self.token_norm(features).movedim(1, -1).flatten(1, 3)).relu()
-        tokens = self.token_mlp(tokens + self.position(self._coordinates(features)))
+        tokens = self.token_mlp(self.context(tokens + self.position(self._coordinates(features))))
         # The rest is cheap, and rounding it to half precision would make ties among the scores.
         with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
             activities, attention = self._attend(tokens.float())
@@ -94,6 +99,23 @@ class SlotHead(nn.Module):
         return logits, attention
 
 
+class _Context(nn.Module):
+    """A pre-norm transformer layer over (B, N, D)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.heads = math.gcd(width, 4)
+        self.mix_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.mix_out = nn.Linear(width, width)
+        self.mlp = _mlp(width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        query, key, value = self.mix_in(tokens).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value)
+        tokens = tokens + self.mix_out(mixed.transpose(1, 2).flatten(2))
+        return tokens + self.mlp(tokens)
+
+
 class FixedSlots(nn.Module):
     """The official slots, (S, D), drawn once and never trained; and each class's own output weights, (64, D)."""
 
@@ -113,10 +135,12 @@ class FactorisedSlots(nn.Module):
 
     factors: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, places: bool) -> None:
         super().__init__()
         rows = [
-            [activity.agent == agent for agent in AGENTS] + [activity[:2] == route for route in ROUTES]
+            [activity.agent == agent for agent in AGENTS]
+            + [activity[:2] == route for route in ROUTES]
+            + [end == place for end in activity[:2] for place in PLACES if places]
             for activity in ACTIVITIES
         ]
         self.register_buffer("factors", torch.tensor(rows, dtype=torch.float32), persistent=False)

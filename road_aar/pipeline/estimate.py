@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from road_aar import hardware, processes
-from road_aar.data.clips import Clip
+from road_aar.data.dataset import Dataset
 from road_aar.data.windows import windows
+from road_aar.ensemble.fusion import fusion_tree
+from road_aar.ensemble.recipe import Recipe
 from road_aar.errors import UserError
 from road_aar.memory import PeakMemory
 from road_aar.models.action_slot import ActionSlot
@@ -47,15 +49,10 @@ class Estimate:
 
 
 def estimate(
-    jobs: Sequence[Job],
-    training: LabelledClips,
-    val: Sequence[Clip],
-    test: Sequence[Clip],
-    sampling: str,
-    precision: str,
+    jobs: Sequence[Job], training: LabelledClips, dataset: Dataset, recipe: Recipe, precision: str
 ) -> Estimate:
     """For jobs that train together, with nothing cached."""
-    config = jobs[0].config
+    config, val, test, sampling = jobs[0].config, dataset.clips("val"), dataset.clips("test"), recipe.windows
     try:
         rates = _measure(jobs[0], training, hardware.choose_precision(precision, hardware.device()))
     except torch.OutOfMemoryError as error:
@@ -66,7 +63,7 @@ def estimate(
     left = [job.config.train.epochs - job.run.epochs_done() for job in jobs]
     learning = max(left) * (rates.read + shared * rates.trunk) + sum(left) * rates.learn
     validating = (max(left) if shared else sum(left)) * rates.trunk + sum(left) * rates.top
-    fused = sum(len(job.keep) for job in jobs)
+    fused = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
     count = sum(
         len(windows(len(clip.source(config.input.read_size)), config.input.frames, sampling)) for clip in (*val, *test)
     )
@@ -80,11 +77,11 @@ def estimate(
 def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
     """A GPU takes whole batches. A CPU's time is in proportion to the clips, so it takes as few as will do."""
     config, device = job.config, hardware.device()
-    batches = Batches(training.clips, training.labels, config)
+    batches = Batches(training, config)
     size = batches.size
     if device.type == "cpu":
         size = min(size, processes.count() * max(1, hardware.pixels_per_pass(device) // math.prod(config.input.shape)))
-    sample = Batches(training.clips, training.labels, replace(config, train=replace(config.train, batch_size=size)))
+    sample = Batches(training, replace(config, train=replace(config.train, batch_size=size)))
     model = ActionSlot(config)
     with tempfile.TemporaryDirectory() as empty:
         learner = Learner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)

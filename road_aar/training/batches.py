@@ -4,7 +4,7 @@ Every random choice follows from the seed, the epoch and the clip. So a run resu
 generator state to store, and its batches do not depend on the number of workers or processes.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -13,18 +13,16 @@ import torch
 from torch import Tensor
 
 from road_aar import processes
-from road_aar.augment.cutout import cutout
-from road_aar.augment.flip import flip
+from road_aar.augment.policy import augment
 from road_aar.config import Config
-from road_aar.data.clips import Clip
 from road_aar.data.frames import MASK_SIZE, read_frame, read_mask
-from road_aar.data.splits import Labels
 from road_aar.data.windows import windows
 from road_aar.errors import UserError
 from road_aar.loading import load_ahead, worker_count
 from road_aar.models.losses import MASK_EVERY, Targets
+from road_aar.training.jobs import LabelledClips
 
-_ORDER, _WINDOW, _AUGMENT = range(3)
+_ORDER, _WINDOW = range(2)
 _KEPT_BYTES = 2 * 2**30  # a dataset that decodes to less than this stays in memory
 
 
@@ -37,11 +35,11 @@ class Batch(NamedTuple):
 class Batches:
     """This process's share of each batch of a run, by step."""
 
-    def __init__(self, clips: Sequence[Clip], labels: Labels, config: Config) -> None:
-        self.clips, self.labels, self.config = clips, labels, config
-        self.size = min(config.train.batch_size, len(clips))
+    def __init__(self, training: LabelledClips, config: Config) -> None:
+        self.training, self.clips, self.labels, self.config = training, training.clips, training.labels, config
+        self.size = min(config.train.batch_size, len(self.clips))
         # As in the official code, an epoch's incomplete last batch is dropped.
-        self.steps_per_epoch = len(clips) // self.size
+        self.steps_per_epoch = len(self.clips) // self.size
         if self.size < processes.count():
             raise UserError(
                 f"A batch of {self.size} clips cannot be shared by {processes.count()} processes. "
@@ -71,18 +69,17 @@ class Batches:
                 self._augment(batch)
                 yield batch
 
-    def _own(self, step: int, purpose: int) -> list[tuple[int, np.random.Generator]]:
-        key = [self.config.train.seed, purpose, step // self.steps_per_epoch]
-        own = self.indices(step)[processes.rank() :: processes.count()]
-        return [(index, np.random.default_rng([*key, index])) for index in own]
+    def _own(self, step: int) -> list[int]:
+        return self.indices(step)[processes.rank() :: processes.count()]
 
     def _read(self, step: int) -> list[Tensor]:
-        own = self._own(step, _WINDOW)
+        own = self._own(step)
         length, size = self.config.input.frames, self.config.input.read_size
         frames = np.empty((len(own), length, *size, 3), np.uint8)
         masks = np.zeros((len(own), len(range(0, length, MASK_EVERY)), *MASK_SIZE), np.uint8)
         known = np.zeros(masks.shape[:2], bool)
-        for row, (index, rng) in enumerate(own):
+        for row, index in enumerate(own):
+            rng = np.random.default_rng([self.config.train.seed, _WINDOW, step // self.steps_per_epoch, index])
             clip = self.clips[index]
             source = clip.source(size)
             choices = windows(len(source), length)
@@ -95,8 +92,7 @@ class Batches:
                         self._decode(clip.masks.path(number), mask=True),
                         True,
                     )
-        rows = [index for index, _ in own]
-        return list(map(torch.from_numpy, (frames, self.labels.activities[rows], self.labels.ego[rows], masks, known)))
+        return list(map(torch.from_numpy, (frames, self.labels.activities[own], self.labels.ego[own], masks, known)))
 
     def _decode(self, path: str, *, mask: bool) -> np.ndarray:
         kept = {} if self._kept is None else self._kept
@@ -105,11 +101,11 @@ class Batches:
         return kept[path]
 
     def _augment(self, batch: Batch) -> None:
-        settings = self.config.augment
-        if settings.epochs is not None and batch.step // self.steps_per_epoch >= settings.epochs:
-            return
-        for row, (_, rng) in enumerate(self._own(batch.step, _AUGMENT)):
-            if rng.random() < settings.flip:
-                flip(batch.frames, batch.targets, row)
-            if rng.random() < settings.cutout:
-                cutout(batch.frames, batch.targets, row, settings.cutout_size, rng)
+        settings, epoch, own = self.config.augment, batch.step // self.steps_per_epoch, self._own(batch.step)
+        if teaching := self.training.teaching:
+            epoch %= len(teaching.scores)  # the views that the teachers scored come round in turn
+            batch.targets.teacher = torch.from_numpy(teaching.scores[epoch, own]).to(batch.frames.device)
+            batch.targets.labelled = torch.tensor(own, device=batch.frames.device) < self.training.labelled
+        if settings.epochs is None or epoch < settings.epochs:
+            for row, index in enumerate(own):
+                augment(batch.frames, batch.targets, row, settings, (self.config.train.seed, epoch, index))

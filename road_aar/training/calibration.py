@@ -28,24 +28,15 @@ def load_calibrated_trunk(model: ActionSlot, clips: Sequence[Clip], runs: Path) 
     """Give `model` the calibrated trunk that is stored in `runs`, which the first to need it makes."""
     if not any(isinstance(module, _BatchNorm) for module in model.trunk.modules()):
         return
-    config, size = model.config, model.config.input.read_size
-    count = min(config.train.calibration_clips, len(clips))
-    sample = [clips[index] for index in np.random.default_rng(0).permutation(len(clips))[:count]]
+    sample, size = sample_of(clips, model.config.train.calibration_clips), model.config.input.read_size
     key = fingerprint(model.trunk_key(), [(clip.id, clip.source(size).stamp) for clip in sample])
-    path = runs / "trunk-{}x{}x{}-{}.safetensors".format(*config.input.shape, key)
-
-    def middle_windows() -> Iterable[Tensor]:
-        with progress("calibrating the trunk", count, "clip") as bar:
-            for source in (clip.source(size) for clip in sample):
-                frames = source.read(windows(len(source), config.input.frames, "middle")[0], size)
-                yield torch.from_numpy(frames)[None].to(model.own.device)
-                bar.update()
+    path = runs / "trunk-{}x{}x{}-{}.safetensors".format(*model.config.input.shape, key)
 
     def make() -> bytes:
         with FileLock(runs / f".{path.stem}.lock"):
             if not path.exists():
                 with hardware.autocast("fp32", model.own.device):
-                    calibrate(model.trunk, middle_windows())
+                    calibrate(model.trunk, middle_windows(sample, model, "calibrating the trunk"))
                 write_bytes(path, safetensors.torch.save(plain_tensors(model.trunk)))
         return path.read_bytes()
 
@@ -53,6 +44,20 @@ def load_calibrated_trunk(model: ActionSlot, clips: Sequence[Clip], runs: Path) 
         model.trunk.load_state_dict(safetensors.torch.load(processes.on_main(make)))
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged. Delete it, and it will be made again.") from error
+
+
+def sample_of(clips: Sequence[Clip], count: int) -> list[Clip]:
+    return [clips[index] for index in np.random.default_rng(0).permutation(len(clips))[:count]]
+
+
+def middle_windows(clips: Sequence[Clip], model: ActionSlot, description: str) -> Iterable[Tensor]:
+    """As batches of one, on the model's device."""
+    seen = model.config.input
+    with progress(description, len(clips), "clip") as bar:
+        for source in (clip.source(seen.read_size) for clip in clips):
+            frames = source.read(windows(len(source), seen.frames, "middle")[0], seen.read_size)
+            yield torch.from_numpy(frames)[None].to(model.own.device)
+            bar.update()
 
 
 @torch.no_grad()
@@ -71,10 +76,13 @@ def calibrate(network: nn.Module, inputs: Iterable[Tensor]) -> None:
         norm.running_mean, norm.running_var = means.mean(0), variances.mean(0) + means.var(0, correction=0)
 
     network.eval()
+    for dropout in (module for module in network.modules() if isinstance(module, nn.Dropout)):
+        dropout.train()  # the layers after it learned with its variance in their statistics
     hooks = [norm.register_forward_pre_hook(observe) for norm in network.modules() if isinstance(norm, _BatchNorm)]
     try:
         for batch in inputs:
             network(batch)
     finally:
+        network.eval()
         for hook in hooks:
             hook.remove()

@@ -20,9 +20,24 @@ from road_aar.taxonomy import CLASSES
 
 
 @dataclass
+class Teaching:
+    """An ensemble's scores for the training clips."""
+
+    scores: np.ndarray  # (views, clips, 64)
+    teachers: str  # a fingerprint of the models and their fusion
+    lineages: list[Lineage]
+
+
+@dataclass
 class LabelledClips:
     clips: list[Clip]
     labels: Labels
+    unlabelled: int = 0  # this many last clips have only the teachers' scores
+    teaching: Teaching | None = None
+
+    @property
+    def labelled(self) -> int:
+        return len(self.clips) - self.unlabelled
 
     @classmethod
     def of(cls, dataset: Dataset, splits: list[str]) -> "LabelledClips":
@@ -100,6 +115,7 @@ class Job:
         return {
             "the training clips or their labels": training.fingerprint(),
             "the model to start from": read_card(self.init_file).digest if self.init_file else None,
+            "the teachers": training.teaching.teachers if training.teaching else None,
         }
 
     def require_resumable(self, training: LabelledClips) -> None:
@@ -109,11 +125,14 @@ class Job:
             raise UserError(f"{self.run.path} did not keep epoch {listing(passed)}. It has {listing(kept, 20)}.")
 
     def lineage(self, training: LabelledClips) -> Lineage:
-        before = read_card(self.init_file).lineage if self.init_file else Lineage()
+        before = [read_card(self.init_file).lineage] if self.init_file else []
+        before += training.teaching.lineages if training.teaching else []
         return Lineage(
-            splits=sorted({*before.splits, *self.config.train.splits}),
-            clips=sorted({*before.clips, *(clip.id for clip in training.clips)}),
-            assumed_splits=before.assumed_splits,
+            splits=sorted(set(self.config.train.splits).union(*(each.splits for each in before))),
+            clips=sorted({clip.id for clip in training.clips}.union(*(each.clips for each in before))),
+            assumed_splits=sorted({split for each in before for split in each.assumed_splits}),
             sources=source_sizes(training.clips, self.config.input.read_size),
-            frequencies=dict(zip(CLASSES, training.labels.activities.mean(0).tolist(), strict=True)),
+            frequencies=dict(
+                zip(CLASSES, training.labels.activities[: training.labelled].mean(0).tolist(), strict=True)
+            ),
         )

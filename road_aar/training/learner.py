@@ -18,9 +18,8 @@ from road_aar.models.recompute import kept_bytes
 from road_aar.models.saved import save_model
 from road_aar.training.batches import Batch, Batches
 from road_aar.training.jobs import Job
+from road_aar.training.optimisers import build_optimisers, learning_rate
 from road_aar.training.start import seed_torch
-
-_WARM_UP = 0.2  # of a one-cycle schedule
 
 
 def synchronise_batch_norm(model: ActionSlot) -> None:
@@ -43,9 +42,8 @@ class Learner:
         model.set_recompute(self._needs_recompute())
         if processes.count() > 1 and self.device.type == "cuda":
             synchronise_batch_norm(model)
-        pretrained = [parameter for parameter in model.backbone.stages.parameters() if parameter.requires_grad]
-        groups = [{"params": [*model.backbone.neck.parameters(), *model.head.parameters()]}, {"params": pretrained}]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=self.config.train.weight_decay, fused=True)
+        pretrained = self.config.model.weights != "random"
+        self.optimisers = build_optimisers(model, model.backbone.stages, self.config.train, pretrained=pretrained)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
         self.weights = torch.tensor([getattr(self.config.loss, term) for term in TERMS], device=self.device)
         self.steps = self.config.train.epochs * batches.steps_per_epoch
@@ -55,13 +53,6 @@ class Learner:
         if job.run.state_file.exists():
             self._resume()
         self.network = self.accelerator.prepare_model(model)
-
-    def learning_rate(self) -> float:
-        if self.config.train.schedule == "constant":
-            return self.config.train.lr
-        done = (self.step + 0.5) / self.steps
-        fall = max(0.0, done - _WARM_UP) / (1 - _WARM_UP)
-        return self.config.train.lr * min(done / _WARM_UP, (1 + math.cos(math.pi * fall)) / 2)
 
     def learn(self, batch: Batch, features: Tensor | None) -> None:
         """One step. `features` are the trunk's for this batch, if it is shared."""
@@ -75,6 +66,9 @@ class Learner:
             frames=self.config.input.frames,
             positive_weight=self.config.loss.positive_weight,
             enlarge=self.config.loss.enlarge_attention,
+            negative_focus=self.config.loss.negative_focus,
+            auxiliary=self.config.loss.auxiliary,
+            teacher=self.config.loss.teacher,
         )
         # Each term is a mean over the whole batch, however it is shared. Gradients are averaged over processes.
         all_totals, all_counts = self.accelerator.reduce(torch.stack([totals.detach(), counts]), "sum")
@@ -84,11 +78,13 @@ class Learner:
         means = (all_totals / all_counts).cpu()
         if not means.isfinite().all():
             self._stop("loss")
-        for group, scale in zip(self.optimiser.param_groups, (1, self.config.train.backbone_lr_scale), strict=True):
-            group["lr"] = scale * self.learning_rate()
-        self.scaler.step(self.optimiser)
+        rate = learning_rate(self.config.train, (self.step + 0.5) / self.steps)
+        for optimiser in self.optimisers.values():
+            for group in optimiser.param_groups:
+                group["lr"] = group["scale"] * rate
+            self.scaler.step(optimiser)
+            optimiser.zero_grad()
         self.scaler.update()
-        self.optimiser.zero_grad()
         self.sums += means
         self.step += 1
 
@@ -123,7 +119,7 @@ class Learner:
         return any(processes.on_each(lambda: needed > hardware.memory_bytes(self.device) / 2))
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self.model.weights(), "optimiser": self.optimiser, "scaler": self.scaler}
+        return {"model": self.model.weights(), **self.optimisers, "scaler": self.scaler}
 
     def _resume(self) -> None:
         path = self.job.run.state_file

@@ -32,7 +32,7 @@ def train_together(
     """Train or resume jobs that have one `stream_key`. Each ends with the weights that it would reach alone."""
     device = hardware.device()
     precision = hardware.choose_precision(precision, device)
-    batches = Batches(training.clips, training.labels, jobs[0].config)
+    batches = Batches(training, jobs[0].config)
     learners = [Learner(job, _starting_model(job, training), batches, job.lineage(training), precision) for job in jobs]
     # Only a fixed trunk can be shared, and it is shared by those whose trunks are equal.
     keys = {learner: learner.model.trunk_key() for learner in learners if learner.model.trunk_is_fixed}

@@ -14,7 +14,14 @@ from road_aar.models.checkpoints import load_exactly
 from road_aar.models.saved import read_weights
 from road_aar.training.jobs import Job
 
-_ARCHITECTURE = ("width", "factorised_slots", "fourier_positions", "attention_mass")
+_ARCHITECTURE = (
+    "width",
+    "factorised_slots",
+    "fourier_positions",
+    "attention_mass",
+    "factorised_places",
+    "context_layers",
+)
 
 
 def seed_torch(config: Config, *moment: int) -> None:

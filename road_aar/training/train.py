@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from road_aar import processes
 from road_aar.data.dataset import Dataset
@@ -23,11 +24,11 @@ def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
 def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
     """Train what is not finished, resuming where there is a state."""
     for group in in_groups(jobs):
-        _train_group(group, dataset, precision)
+        training = processes.on_main(partial(LabelledClips.of, dataset, group[0].config.train.splits))
+        train_group(group, dataset, precision, training)
 
 
-def _train_group(jobs: Sequence[Job], dataset: Dataset, precision: str) -> None:
-    training = processes.on_main(lambda: LabelledClips.of(dataset, jobs[0].config.train.splits))
+def train_group(jobs: Sequence[Job], dataset: Dataset, precision: str, training: LabelledClips) -> None:
     validation = processes.on_main(lambda: validation_clips(dataset))
     with ExitStack() as locks:
         if left := processes.on_main(lambda: _claim(jobs, training, locks)):

@@ -6,6 +6,7 @@ from road_aar.config import load_config
 from road_aar.data.clips import Clip
 from road_aar.data.splits import Labels
 from road_aar.training.batches import Batches
+from road_aar.training.jobs import LabelledClips
 
 CPU = torch.device("cpu")
 
@@ -21,7 +22,7 @@ def numbered_clip(folder, frames, masks):
 
 def batches(clip, count, *settings):
     labels = Labels(np.eye(64, dtype=bool)[[0] * count], np.ones(count, np.int64))
-    return Batches([clip] * count, labels, load_config("tiny", ["input.size=[32,96]", *settings]))
+    return Batches(LabelledClips([clip] * count, labels), load_config("tiny", ["input.size=[32,96]", *settings]))
 
 
 def test_masks_are_matched_to_frames_by_number(tmp_path):

@@ -1,0 +1,39 @@
+"""Which augmentations a clip gets. The choice follows from the seed, the epoch and the clip's place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from road_aar.augment.cutout import cutout
+from road_aar.augment.flip import flip
+from road_aar.config import AugmentConfig
+from road_aar.models.losses import Targets
+from road_aar.taxonomy import CLASSES
+
+_PURPOSE = 2  # keeps these draws apart from those of the clips' order and windows
+
+
+def augment(frames: Tensor, targets: Targets, row: int, settings: AugmentConfig, key: tuple[int, int, int]) -> None:
+    """Change one clip of (B, T, H, W, 3). One `key`, of seed, epoch and clip, gives one view at any size and length."""
+    rng = np.random.default_rng([key[0], _PURPOSE, *key[1:]])
+    if rng.random() < settings.flip:
+        flip(frames, targets, row)
+    if rng.random() < settings.cutout:
+        cutout(frames, targets, row, settings.cutout_size, rng)
+
+
+@dataclass
+class TrainingView:
+    """Gives a clip's frames the augmentation that training gives them in one epoch."""
+
+    settings: AugmentConfig
+    seed: int
+    epoch: int
+    places: dict[str, int]  # of each clip in training, by id
+
+    def __call__(self, clip_id: str, frames: Tensor) -> None:
+        masks = torch.zeros(1, 0, 1, 1)
+        unused = Targets(torch.zeros(1, len(CLASSES)), torch.zeros(1, dtype=torch.long), masks, masks)
+        augment(frames[None], unused, 0, self.settings, (self.seed, self.epoch, self.places[clip_id]))

@@ -1,0 +1,49 @@
+"""Weight averaging (Izmailov et al., https://arxiv.org/abs/1803.05407): the epoch ensemble in one forward pass."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from road_aar import hardware
+from road_aar.data.dataset import Dataset
+from road_aar.errors import UserError, listing
+from road_aar.models.card import read_card
+from road_aar.models.saved import load_model, save_model
+from road_aar.runs import RunFolder
+from road_aar.training.calibration import calibrate, middle_windows, sample_of
+from road_aar.training.jobs import LabelledClips
+from road_aar.training.start import seed_torch
+
+_CLIPS_FACTOR = 4  # the tail's maps are small, so its statistics need more clips than the trunk's
+
+
+def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out: Path) -> None:
+    """Save the mean of a run's epochs as one model.
+
+    The mean of BatchNorm statistics is not the statistics of the mean network, so those of all that trained are
+    estimated again on training clips. A fixed trunk stays identical, and so is still shared.
+    """
+    if lacking := sorted(set(epochs) - set(run.kept_epochs())):
+        raise UserError(f"{run.path} has no epoch {listing(lacking)}; it has {listing(run.kept_epochs(), 20)}.")
+    last, *earlier = (run.model_file(epoch) for epoch in sorted(set(epochs), reverse=True))
+    model, card = load_model(last), read_card(last)
+    for count, path in enumerate(earlier, start=2):
+        for mean, other in zip(model.parameters(), load_model(path).parameters(), strict=True):
+            mean.data.lerp_(other.data, 1 / count)
+
+    seen = set(card.lineage.clips)
+    clips = [clip for clip in LabelledClips.of(dataset, card.config.train.splits).clips if clip.id in seen]
+    if not clips:
+        raise UserError(f"{dataset.root} has none of the clips that {run.path} trained on. Check --data.")
+    device = hardware.device()
+    model.to(device)
+    seed_torch(card.config)
+    inputs = middle_windows(sample_of(clips, _CLIPS_FACTOR * card.config.train.calibration_clips), model, "averaging")
+    with hardware.autocast("fp32", device), torch.no_grad():
+        if model.trunk_is_fixed:
+            calibrate(nn.Sequential(model.tail, model.head), map(model.trunk, inputs))
+        else:
+            calibrate(model, inputs)
+    save_model(model, out, card.lineage, card.epoch)

@@ -1,0 +1,95 @@
+"""Distillation: one model learns from the labels and from the fused ensemble's scores.
+
+The teachers have memorised their training clips, so they score augmented views of them. Each view is scored once
+and cached, and the student sees that very view, so no teacher runs during training.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from road_aar import processes, settings
+from road_aar.config import Config
+from road_aar.data.clips import Clip
+from road_aar.data.dataset import Dataset
+from road_aar.data.splits import Labels, ids_name
+from road_aar.ensemble.cache import filled_caches
+from road_aar.ensemble.fusion import fuse, fusion_tree
+from road_aar.ensemble.members import trained_sources
+from road_aar.ensemble.recipe import Recipe
+from road_aar.errors import UserError
+from road_aar.files import fingerprint
+from road_aar.models.card import read_card
+from road_aar.runs import RunFolder
+from road_aar.scoring.scores import Scores
+from road_aar.taxonomy import CLASSES, NO_EGO, STANDARD
+from road_aar.training.jobs import Job, LabelledClips, Teaching, config_layer
+from road_aar.training.train import train_group
+
+log = logging.getLogger(__name__)
+
+
+def student_config(recipe: Recipe, runs: Path) -> Config:
+    """The first standard member, to be trained further with the recipe's `student` settings."""
+    first = next((member for member in recipe.members if member.branch == STANDARD), recipe.members[0])
+    start = first.file or RunFolder(runs / first.name).model_file(first.config.train.epochs)
+    always = {"model": {"branch": STANDARD}, "augment": {"epochs": None, "cutout": 1.0}}
+    return settings.build(Config, "student", config_layer(str(start)), always, recipe.student)
+
+
+def distill(
+    recipe: Recipe, runs: Path, dataset: Dataset, out: Path, unlabelled: Sequence[Clip] = (), precision: str = "auto"
+) -> None:
+    from road_aar.augment.policy import TrainingView
+
+    files = trained_sources(recipe, runs, dataset)
+    job = Job(student_config(recipe, runs), RunFolder(out))
+    config = job.config
+    if config.augment.epochs is not None:
+        raise UserError("A student sees augmented views in every epoch. Leave student.augment.epochs unset.")
+    training = processes.on_main(
+        lambda: _with_unlabelled(LabelledClips.of(dataset, config.train.splits), unlabelled, dataset)
+    )
+    cards = [read_card(source.model) for source in files.values()]
+    teachers = fingerprint([card.digest for card in cards], recipe.weights, recipe.fusion)
+    views = range(min(config.train.teacher_views, config.train.epochs))
+    training.teaching = Teaching(
+        np.empty((len(views), len(training.clips), len(CLASSES)), np.float32),
+        teachers,
+        [card.lineage for card in cards],
+    )
+    processes.on_main(lambda: job.require_resumable(training))
+    ids = [clip.id for clip in training.clips]
+    for number in () if job.finished else views:
+        name = f"view{number}-{fingerprint(asdict(config.augment), config.train.seed, ids)[:8]}"
+        view = TrainingView(
+            config.augment, config.train.seed, number, {clip_id: index for index, clip_id in enumerate(ids)}
+        )
+        caches = filled_caches(list(files.values()), training.clips, name, "middle", precision, view)
+        members = {
+            key: Scores(ids, list(cache.card.config.classes), np.array([cache.rows[clip_id] for clip_id in ids]))
+            for key, cache in zip(files, caches, strict=True)
+        }
+        training.teaching.scores[number] = fuse(fusion_tree(recipe), members).table(ids, CLASSES)
+    train_group([job], dataset, precision, training)
+
+
+def _with_unlabelled(training: LabelledClips, clips: Sequence[Clip], dataset: Dataset) -> LabelledClips:
+    """Val clips are left out, so that the student's val scores stay held out."""
+    taken = [*training.clips, *(dataset.listed("val") if dataset.has(ids_name("val")) else [])]
+    ids = {clip.id for clip in taken}
+    extra = [clip for clip in clips if clip.id not in ids]
+    if len(extra) < len(clips):
+        log.info("%d of the unlabelled clips have ids of train or val, and are left out.", len(clips) - len(extra))
+    labels = training.labels
+    return LabelledClips(
+        [*training.clips, *extra],
+        Labels(
+            np.pad(labels.activities, ((0, len(extra)), (0, 0))),
+            np.pad(labels.ego, (0, len(extra)), constant_values=NO_EGO),
+        ),
+        unlabelled=len(extra),
+    )

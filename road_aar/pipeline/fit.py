@@ -1,0 +1,42 @@
+"""From a trained recipe to one whose members and weights were fitted."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from road_aar.data.dataset import Dataset
+from road_aar.ensemble.fitting import Fit, fit_fusion
+from road_aar.ensemble.fusion import fused_paths
+from road_aar.ensemble.members import fused_scores, member_scores, sources
+from road_aar.ensemble.recipe import Recipe, write_recipe
+from road_aar.errors import UserError, listing
+from road_aar.models.card import read_card
+
+
+def fit_recipe(
+    recipe: Recipe, runs: Path, dataset: Dataset, split: str, budget: float, precision: str, out: Path
+) -> Fit:
+    from road_aar.ensemble.cost import Costs
+
+    if not 0 < budget <= 1:
+        raise UserError(f"--budget is {budget}, but must be a share of the whole ensemble's cost, above 0 and up to 1.")
+    # Of the recipe's own weights, only the zeros hold: those members were never trained.
+    recipe = replace(recipe, weights={pattern: float(weight != 0) for pattern, weight in recipe.weights.items()})
+    ids, files = dataset.ids(split), sources(recipe, runs)
+    truth = dataset.labels(split, ids).activities
+    trained = {name: source.model for (name, _), source in sources(recipe, runs, averaged=False).items()}
+    if seen := [
+        name for name, path in trained.items() if path.exists() and read_card(path).lineage.has_seen(split, ids)
+    ]:
+        raise UserError(
+            f"{listing(seen, 3)} trained on {split}, so a fit there would reward memorising. Use a held-out split."
+        )
+    members = member_scores(recipe, runs, dataset, split, precision)
+    costs = Costs(files, dataset.clips(split), recipe.windows)
+    fit = fit_fusion(members, fused_scores(recipe, members, split), truth, costs.share, budget)
+    if fit.weights:
+        paths = fused_paths(recipe)
+        recipe = replace(
+            recipe, fusion="flat", weights={"*/*/*/*": 0} | {paths[key]: n for key, n in fit.weights.items()}
+        )
+    write_recipe(recipe, out)
+    return fit
