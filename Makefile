@@ -8,7 +8,7 @@ install: $(READY)
 
 $(READY): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(BIN)/python -m pip install --editable ".[dev,events,export]"
 	touch $@
 
 demo: $(READY)

@@ -1,3 +1,28 @@
-"""Atomic activity recognition in driving video."""
+"""Atomic activity recognition in driving video. docs/python.md describes these names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from road_aar.api import evaluate, fuse, load, predict, train
+    from road_aar.errors import UserError
+    from road_aar.inference.recognition import Recognition
+    from road_aar.recogniser import Recogniser
+    from road_aar.scoring.scores import Scores
 
 __version__ = "0.1.0"
+__all__ = ["Recogniser", "Recognition", "Scores", "UserError", "evaluate", "fuse", "load", "predict", "train"]
+
+_HOMES = {
+    "Recogniser": "recogniser",
+    "Recognition": "inference.recognition",
+    "Scores": "scoring.scores",
+    "UserError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that commands which run no model start without torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__} has no attribute {name}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

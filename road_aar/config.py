@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, cast
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from road_aar import settings
+from road_aar.activities import activity_name
+from road_aar.base_config import BaseConfig, LoopConfig
 from road_aar.errors import UserError, suggestion
+from road_aar.limits import MAX_SIDE, MAX_WINDOW
 from road_aar.taxonomy import BRANCHES, CLASSES, STANDARD
 
-PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 LABELLED_SPLITS = ("train", "val")
-MAX_FRAMES = 256
-MAX_SIDE = 4096
 
 
 @dataclass
@@ -76,25 +76,18 @@ class LossConfig:
 
 
 @dataclass
-class TrainConfig:
+class TrainConfig(LoopConfig):
     splits: list[str] = field(default_factory=lambda: ["train"])
-    epochs: int = 100
-    batch_size: int = 8
-    lr: float = 5e-4
     backbone_lr_scale: float = 1.0
-    weight_decay: float = 0.07
-    schedule: str = "constant"
-    muon: bool = False
-    seed: int = 0
-    keep_every: int = 10
-    validate_every: int = 1
     calibration_clips: int = 64
     checkpointing: bool | None = None
     teacher_views: int = 4
 
 
 @dataclass
-class Config:
+class Config(BaseConfig):
+    KIND = "video"
+
     model: ModelConfig = field(default_factory=ModelConfig)
     head: HeadConfig = field(default_factory=HeadConfig)
     input: InputConfig = field(default_factory=InputConfig)
@@ -105,14 +98,16 @@ class Config:
     def __post_init__(self) -> None:
         _validate(self)
 
-    @classmethod
-    def from_dict(cls, stored: dict[str, dict[str, Any]]) -> "Config":
-        """The inverse of `asdict`, for a config that was resolved when it was stored."""
-        return cls(**{section.name: cast(type, section.type)(**stored[section.name]) for section in fields(cls)})
-
     @property
     def classes(self) -> tuple[str, ...]:
         return branch_classes(self.model.branch)
+
+    def within(self, classes: Sequence[str]) -> "Config":
+        """Without the classes that a dataset does not label, which a model would learn never to see."""
+        own = [name for name in self.classes if name in classes]
+        if not own:
+            raise UserError("The dataset labels none of this model's classes. Set model.branch=standard.")
+        return self if len(own) == len(self.classes) else replace(self, model=replace(self.model, branch=own))
 
     @property
     def trunk_mode(self) -> str:
@@ -138,9 +133,7 @@ def branch_classes(branch: object) -> tuple[str, ...]:
         return BRANCHES[branch]
     if not isinstance(branch, list) or not branch:
         raise UserError("a branch is a name, or a list of activities such as ['Z1-Z4:C+', 'C1-C2:P'].")
-    names = {"".join(str(name).split()).upper() for name in branch}
-    for name in sorted(names - set(CLASSES)):
-        raise UserError(f"there is no activity {name}. {suggestion(name, CLASSES)}")
+    names = {activity_name(str(name)) for name in branch}
     return tuple(name for name in CLASSES if name in names)
 
 
@@ -153,32 +146,18 @@ _RANGES = {
     "loss.teacher": (0, 1),
     "train.teacher_views": (1, 1000),
     "head.dropout": (0, 0.99),
-    "input.frames": (1, MAX_FRAMES),
+    "input.frames": (1, MAX_WINDOW),
     "input.upsample": (1, 8),
     "augment.epochs": (0, math.inf),
-    "train.seed": (0, 2**32 - 1),
     **{f"augment.{key}": (0, 1) for key in ("flip", "cutout", "cutout_size")},
     **{f"loss.{key}": (0, 1e6) for key in ("activity", "ego", "absent_attention", "background", "positive_weight")},
-    **{f"train.{key}": (0, 1e30) for key in ("lr", "backbone_lr_scale", "weight_decay")},
-    **{
-        f"train.{key}": (1, 100_000)
-        for key in ("epochs", "batch_size", "keep_every", "validate_every", "calibration_clips")
-    },
-}
-_CHOICES = {
-    "model.trunk": ("auto", "calibrated", "fixed", "drifting", "trained"),
-    "train.schedule": ("constant", "one_cycle"),
+    "train.backbone_lr_scale": (0, 1e30),
+    "train.calibration_clips": (1, 100_000),
 }
 
 
 def _validate(config: Config) -> None:
-    values = settings.flatten(asdict(config))
-    for key, (low, high) in _RANGES.items():
-        if values[key] is not None and not low <= values[key] <= high:
-            raise UserError(f"{key} is {values[key]}, but must be between {low} and {high}.")
-    for key, choices in _CHOICES.items():
-        if values[key] not in choices:
-            raise UserError(f"{key} cannot be {values[key]}. {suggestion(values[key], choices)}")
+    config.require(_RANGES, {"model.trunk": ("auto", "calibrated", "fixed", "drifting", "trained")})
     size = config.input.size
     if len(size) != 2 or min(size) < 16 or max(size) * config.input.upsample > MAX_SIDE:
         raise UserError(f"input.size must be [height, width], from 16 to {MAX_SIDE} pixels after upsampling.")

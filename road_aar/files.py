@@ -5,24 +5,36 @@ import json
 import os
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from road_aar.errors import UserError
+from road_aar.limits import MAX_TABLE_BYTES, read_limited
 
 PARTIAL = ".partial"
 
 
-def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    """Write under a temporary name, then rename."""
+def write_bytes(path: Path, content: bytes | memoryview, *, old_to: Path | None = None) -> None:
+    """`old_to` gets the file that is replaced."""
+    with replacing(path) as partial:
+        with partial.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if old_to and path.exists():
+            path.replace(old_to)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name to write under, which becomes `path` if all goes well."""
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
+            yield partial
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -36,7 +48,7 @@ def write_json(path: Path, value: object) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        return json.loads(read_limited(path, MAX_TABLE_BYTES), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}. Restore or correct the file.") from error
 

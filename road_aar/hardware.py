@@ -10,13 +10,16 @@ import psutil
 import torch
 
 from road_aar import processes
-from road_aar.errors import UserError
+from road_aar.base_config import PRECISIONS
+from road_aar.errors import UserError, suggestion
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_precision(requested: str, device: torch.device) -> str:
     """Resolve `auto`. Emulated bfloat16 is many times slower than float32, so it needs native support."""
+    if requested not in PRECISIONS:
+        raise UserError(f"There is no precision {requested}. {suggestion(requested, PRECISIONS)}")
     if requested == "fp16" and device.type != "cuda":
         raise UserError("--precision fp16 needs a CUDA GPU. Use auto or fp32.")
     if requested != "auto":

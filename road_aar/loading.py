@@ -30,6 +30,7 @@ def load_ahead(
         collate_fn=_unchanged,
         num_workers=workers,
         prefetch_factor=_PREFETCH if workers else None,
+        worker_init_fn=processes.follow_parent,
         pin_memory=device.type == "cuda",
     )
     for item in loader:

@@ -84,9 +84,10 @@ def cores() -> int:
     return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
-def follow_parent() -> None:
-    """In a worker: leave Ctrl-C to the parent, and end when the parent does, even if it is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def follow_parent(*_: object) -> None:
+    """In a worker: leave Ctrl-C and SIGTERM to the parent, and end when the parent does, even if it is killed."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

@@ -13,7 +13,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from road_aar import __version__, settings
-from road_aar.config import Config
+from road_aar.base_config import BaseConfig
 from road_aar.errors import UserError, listing
 from road_aar.files import PARTIAL, fingerprint, read_json, require_writable, write_bytes, write_json
 
@@ -34,6 +34,15 @@ class RunFolder:
     def state_file(self) -> Path:
         return self.path / "state.pt"
 
+    @property
+    def earlier_state_file(self) -> Path:
+        """Stands in if the newest is damaged."""
+        return self.path / "state-before.pt"
+
+    def state_files(self) -> list[Path]:
+        """Those that exist, the newest first."""
+        return [path for path in (self.state_file, self.earlier_state_file) if path.exists()]
+
     def model_file(self, epoch: int) -> Path:
         return self.path / f"epoch-{epoch:03d}.safetensors"
 
@@ -44,12 +53,12 @@ class RunFolder:
         numbers = (file.stem.removeprefix("epoch-") for file in self.path.glob("epoch-*.safetensors"))
         return sorted(int(number) for number in numbers if number.isdecimal())
 
-    def epochs_done(self) -> int:
+    def history(self) -> list[dict[str, Any]]:
         metrics = self.path / "metrics.jsonl"
-        return len(metrics.read_bytes().splitlines()) if metrics.exists() else 0
-
-    def config(self) -> Config:
-        return settings.build(Config, str(self.config_file), settings.read_yaml(self.config_file))
+        try:
+            return [dict(json.loads(line)) for line in metrics.read_bytes().splitlines()] if metrics.exists() else []
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{metrics} is damaged. Restore or delete it.") from error
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
         write_bytes(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in history).encode())
@@ -72,7 +81,7 @@ class RunFolder:
         finally:
             lock.release()
 
-    def require_same(self, config: Config, inputs: dict[str, str | None]) -> None:
+    def require_same(self, config: BaseConfig, inputs: dict[str, str | None]) -> None:
         """Refuse a folder that holds anything but this run, or a shorter form of it.
 
         `inputs` are fingerprints of what else the run depends on, by the name that an error gives them.
@@ -83,11 +92,16 @@ class RunFolder:
                 raise UserError(f"{self.path} is not empty, and is not a run folder. Choose another --out.")
             return
         record = read_json(self.path / "run.json")
+        if not (isinstance(record, dict) and isinstance(record.get("format_version"), int) and "inputs" in record):
+            raise UserError(f"{self.path / 'run.json'} is damaged. Restore it, or choose another --out.")
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a later release. Upgrade road-aar.")
-        if not self.state_file.exists() and not self.kept_epochs():
+        if not self.state_files() and not self.kept_epochs():
             return  # nothing was learned yet, so nothing can be lost
-        old, new = (settings.flatten(asdict(each)) for each in (self.config(), config))
+        if record.get("kind") != config.KIND:
+            raise UserError(f"{self.path} holds a model for {record.get('kind')}. Choose another --out.")
+        stored = settings.build(type(config), str(self.config_file), settings.read_yaml(self.config_file))
+        old, new = (settings.flatten(asdict(each)) for each in (stored, config))
         keys = [key for key in new if old[key] != new[key] and key not in _FREE_KEYS]
         if config.train.schedule == "constant" and new["train.epochs"] > old["train.epochs"]:
             keys.remove("train.epochs")
@@ -98,10 +112,13 @@ class RunFolder:
                 f"{self.path} holds another run: {listing(differences)}. Go back to that, or choose another --out."
             )
 
-    def describe(self, config: Config, inputs: dict[str, str | None]) -> None:
+    def describe(self, config: BaseConfig, inputs: dict[str, str | None]) -> None:
         versions = {"road-aar": __version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in ("torch", "accelerate", "pytorchvideo", "timm", "numpy", "pillow")}
-        write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, "inputs": inputs, "versions": versions})
+        write_json(
+            self.path / "run.json",
+            {"format_version": FORMAT_VERSION, "kind": config.KIND, "inputs": inputs, "versions": versions},
+        )
         write_bytes(self.config_file, yaml.safe_dump(asdict(config), sort_keys=False).encode())
 
 

@@ -40,6 +40,8 @@ def read_yaml(path: Path) -> Layer:
 
 
 def parse_overrides(overrides: Sequence[str]) -> Layer:
+    if isinstance(overrides, str):
+        raise UserError(f"Overrides are a list, such as [{overrides!r}].")
     for override in overrides:
         key, equals, _ = override.partition("=")
         if not (key and equals):

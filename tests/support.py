@@ -2,8 +2,11 @@
 
 import importlib.util
 import json
+from fractions import Fraction
 from pathlib import Path
 
+import av
+import numpy as np
 import pytest
 import torch
 
@@ -16,7 +19,7 @@ SHARED = REPOSITORY.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference material is absent")
 
 # Settings that make the tiny model train in a fraction of a second on the `scenes` fixture.
-SMALL = ["input.size=[32,96]", "train.batch_size=4", "train.epochs=2"]
+SMALL = ["input.size=[32,96]", "train.batch_size=4", "train.epochs=2", "train.keep_every=1"]
 SMALL_X3D = ["input.size=[32,96]", "train.batch_size=4", "train.epochs=1", "train.calibration_clips=4"]
 
 
@@ -50,3 +53,29 @@ def edit_json(path, change):
 
 def weights_digest(run):
     return read_card(model_file(run)).digest
+
+
+def encode(path, frames, codec="libx264", rate=10, *, pixels="yuv420p", stamps=None, rotation=0, stretch=1, **options):
+    """A video of RGB frames. `stamps` are in milliseconds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", container_options=options.pop("container", {})) as container:
+        stream = container.add_stream(codec, rate, options)
+        stream.codec_context.height, stream.codec_context.width, stream.codec_context.pix_fmt = (
+            *frames[0].shape[:2],
+            pixels,
+        )
+        stream.codec_context.sample_aspect_ratio = Fraction(stretch)
+        if stamps:
+            stream.codec_context.time_base = Fraction(1, 1000)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for number, array in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(array), "rgb24")
+            frame.pts, frame.time_base = (stamps[number], Fraction(1, 1000)) if stamps else (number, Fraction(1, rate))
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def lossless(path, frames, rate):
+    return encode(path, frames, "libx264rgb", rate, pixels="rgb24", qp="0")

@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 from road_aar.cli.messages import table
 from road_aar.data.clips import COPIES, clip_folder
 from road_aar.data.dataset import Dataset
+from road_aar.data.taco import TacoDataset
 from road_aar.ensemble.cache import open_caches
 from road_aar.ensemble.members import sources
 from road_aar.ensemble.recipe import load_recipe
@@ -38,7 +39,7 @@ def write_dataset(root: Path, times: int, rng: np.random.Generator) -> Dataset:
         if split != "test":
             labels = {name: {"agents": (rng.random(64) < 0.04).astype(int).tolist(), "ego": 0} for name in ids}
             (root / f"taco_{split}_label.json").write_text(json.dumps(labels))
-    return Dataset(root)
+    return TacoDataset(root)
 
 
 def write_members(runs: Path, dataset: Dataset, rng: np.random.Generator) -> None:

@@ -11,9 +11,12 @@ def flip(frames: Tensor, targets: Targets, clip: int) -> None:
     """Mirror one clip of frames, (B, T, H, W, 3), with its masks and labels.
 
     All 64 labels are mirrored before a branch takes its own, so a branch need not be closed under the flip.
+    Where a dataset does not label a class, its mirror image is unknown in the flipped clip.
     """
     frames[clip] = frames[clip].flip(2)
     for masks in (targets.background, targets.known):
         masks[clip] = masks[clip].flip(2)
-    targets.activities[clip] = targets.activities[clip, MIRROR]
+    for labels in (targets.activities, targets.labelled):
+        if labels is not None:
+            labels[clip] = labels[clip, MIRROR]
     targets.ego[clip] = torch.tensor([*EGO_MIRROR, NO_EGO], device=frames.device).take(targets.ego[clip])

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from road_aar.cli import options
 from road_aar.cli.messages import command, data_options, say, table
 from road_aar.data.audit import SplitAudit, audit, require_disjoint
-from road_aar.data.splits import SPLITS, ids_name
+from road_aar.data.splits import SPLITS
 from road_aar.data.synth import write
+from road_aar.data.synth.videos import write_videos
 from road_aar.errors import UserError
 from road_aar.taxonomy import CLASSES
 
@@ -33,6 +34,7 @@ def add_commands(commands: options.Commands) -> None:
         "--size", type=int, nargs=2, default=write.SIZE, metavar=("H", "W"), help="default: %(default)s"
     )
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--videos", action="store_true", help="also write the clips as MP4 files, with a CSV")
 
     parser = options.add_command(commands, "check", check)
     options.add_data(parser)
@@ -50,10 +52,11 @@ def synth(arguments: Namespace) -> None:
         size=tuple(arguments.size),
         seed=arguments.seed,
     )
+    data = write_videos(dataset) if arguments.videos else arguments.out
     counts = ", ".join(f"{len(dataset.ids(split))} {split}" for split in SPLITS)
     say(
         f"Wrote synthetic scenes to {arguments.out}: {counts} clips.",
-        f"Next: {command('run', 'demo', '--data', arguments.out, '--out', 'out')}",
+        f"Next: {command('run', 'demo', '--data', data, '--out', 'out')}",
     )
 
 
@@ -61,7 +64,7 @@ def check(arguments: Namespace) -> None:
     """audit a dataset: missing and damaged clips, frame counts, positives per class"""
     dataset = options.dataset(arguments)
     # With no id list at all, auditing train says what is wrong.
-    splits = [split for split in SPLITS if dataset.has(ids_name(split))] or ["train"]
+    splits = [split for split in SPLITS if dataset.has_split(split)] or ["train"]
     audits = {split: audit(dataset, split, decode=arguments.decode) for split in splits}
     say(json.dumps({split: asdict(found) for split, found in audits.items()}) if arguments.json else _report(audits))
     require_disjoint(dataset, splits)

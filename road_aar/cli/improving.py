@@ -2,16 +2,15 @@
 
 from argparse import Namespace
 
-from road_aar import processes
 from road_aar.cli import options
-from road_aar.cli.messages import caveats, command, data_options, model_written, say, table
-from road_aar.data.clips import clips_under
+from road_aar.cli.messages import command, data_options, model_written, say, table
+from road_aar.data.clips import find_clips
 from road_aar.ensemble.distillation import distill as train_student
 from road_aar.ensemble.fitting import FOLDS
-from road_aar.ensemble.recipe import load_recipe
 from road_aar.files import require_writable
 from road_aar.pipeline.fit import fit_recipe
 from road_aar.runs import RunFolder, model_file
+from road_aar.scoring.metrics import caveats
 
 
 def add_commands(commands: options.Commands) -> None:
@@ -27,7 +26,9 @@ def add_commands(commands: options.Commands) -> None:
     options.add_out(parser, "YAML", "the recipe to write")
 
     parser = options.add_recipe(options.add_command(commands, "distill", distill), runs=True)
-    parser.add_argument("--unlabelled", type=options.path, metavar="ROOT", help="more clips, for the teachers to score")
+    parser.add_argument(
+        "--unlabelled", type=options.path, metavar="DIR", help="more videos or frame folders, without labels"
+    )
     options.add_out(parser, "RUN", "the student's run folder")
 
 
@@ -38,14 +39,14 @@ def average(arguments: Namespace) -> None:
     model_file(arguments.run)
     run, out = RunFolder(arguments.run), options.output_file(arguments, ".safetensors")
     epochs = arguments.epochs or [epoch for epoch in run.kept_epochs() if epoch >= 0.6 * max(run.kept_epochs())]
-    processes.on_main(lambda: average_weights(run, epochs, options.dataset(arguments), out))
+    average_weights(run, epochs, options.dataset(arguments), out)
     say(f"Averaged epochs {', '.join(map(str, epochs))}.")
     model_written(arguments, out)
 
 
 def fit(arguments: Namespace) -> None:
     """choose an ensemble's members and weights, and write them as a recipe"""
-    recipe, dataset = load_recipe(arguments.recipe, arguments.overrides), options.dataset(arguments)
+    recipe, dataset = options.recipe_and_dataset(arguments)
     out = options.output_file(arguments, ".yaml")
     found = fit_recipe(recipe, arguments.runs, dataset, arguments.split, arguments.budget, arguments.precision, out)
     where = ["--runs", arguments.runs, *data_options(arguments), "--split", "test", "--out", "test.npz"]
@@ -66,8 +67,8 @@ def fit(arguments: Namespace) -> None:
 
 def distill(arguments: Namespace) -> None:
     """train one model to do an ensemble's work; the same command resumes it"""
-    recipe = load_recipe(arguments.recipe, arguments.overrides)
-    unlabelled = clips_under(arguments.unlabelled) if arguments.unlabelled else []
+    recipe, dataset = options.recipe_and_dataset(arguments)
+    unlabelled = find_clips(arguments.unlabelled) if arguments.unlabelled else []
     require_writable(arguments.out)
-    train_student(recipe, arguments.runs, options.dataset(arguments), arguments.out, unlabelled, arguments.precision)
+    train_student(recipe, arguments.runs, dataset, arguments.out, unlabelled, arguments.precision)
     model_written(arguments, model_file(arguments.out))

@@ -2,13 +2,14 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from road_aar import __version__, processes
-from road_aar.cli import data, improving, models, recipes, scoring
+from road_aar import __version__, processes, stopping
+from road_aar.cli import data, improving, looking, models, recipes, recognizing, scoring
 from road_aar.errors import UserError
 
 
@@ -20,7 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"road-aar {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (recipes, data, models, scoring, improving):
+    for module in (recipes, data, models, scoring, recognizing, looking, improving):
         module.add_commands(commands)
     return parser
 
@@ -34,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
     _log_to_stderr()
     try:
-        arguments.command(arguments)
+        with stopping.handled_by(signal.default_int_handler):
+            arguments.command(arguments)
     except (UserError, OSError) as error:
         if processes.is_main() or isinstance(error, OSError):
             print(f"error: {error}", file=sys.stderr)

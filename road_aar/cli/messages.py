@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from road_aar import processes
-from road_aar.errors import listing
+from road_aar.scoring.metrics import caveats
 
 
 def say(*lines: str) -> None:
@@ -35,22 +35,6 @@ def scores_written(arguments: argparse.Namespace, about: dict[str, Any]) -> None
 def model_written(arguments: argparse.Namespace, path: Path) -> None:
     where = [*data_options(arguments), "--split", "val", "--out", path.with_name("val.npz")]
     say(f"Wrote {path}", f"Next: {command('predict', arguments.out, *where)}")
-
-
-def caveats(about: dict[str, Any]) -> list[str]:
-    """What a reader of these scores or metrics must know."""
-    lines = []
-    if about.get("synthetic"):
-        lines.append("These are synthetic scenes; this is not a TACO result.")
-    if about.get("held_out") is False:
-        lines.append("Not held out: a model trained on these clips.")
-    if filled := about.get("filled"):
-        lines.append(
-            f"{len(filled)} clips had no frames, and got each class's training frequency: {listing(filled, 3)}."
-        )
-    if left_out := about.get("classes_without_positives"):
-        lines.append(f"Left out of the mAP, for lack of a positive: {listing(left_out, 64)}.")
-    return lines
 
 
 def duration(seconds: float) -> str:

@@ -6,14 +6,11 @@ from road_aar import processes
 from road_aar.cli import options
 from road_aar.cli.messages import command, model_written, say, scores_written
 from road_aar.config import LABELLED_SPLITS
-from road_aar.data.splits import ids_name
 from road_aar.data.windows import SAMPLINGS
-from road_aar.files import require_writable
 from road_aar.inference.predict import predict as predict_split
-from road_aar.pipeline.plan import require_sound
-from road_aar.runs import RunFolder, model_file
-from road_aar.training.jobs import Job, config_to_train
-from road_aar.training.train import train as train_jobs
+from road_aar.pipeline.run import train_one
+from road_aar.runs import model_file
+from road_aar.training.jobs import config_to_train
 
 
 def add_commands(commands: options.Commands) -> None:
@@ -49,12 +46,8 @@ def add_commands(commands: options.Commands) -> None:
 
 def train(arguments: Namespace) -> None:
     """train one model; the same command resumes it"""
-    job = Job(config_to_train(arguments.config, arguments.overrides), RunFolder(arguments.out))
-    dataset = options.dataset(arguments)
-    splits = {*job.config.train.splits, *(["val"] if dataset.has(ids_name("val")) else [])}
-    processes.on_main(lambda: require_sound(dataset, sorted(splits)))
-    require_writable(arguments.out)
-    train_jobs([job], dataset, arguments.precision)
+    config = config_to_train(arguments.config, arguments.overrides)
+    train_one(config, options.dataset(arguments), arguments.out, arguments.precision)
     model_written(arguments, model_file(arguments.out))
 
 

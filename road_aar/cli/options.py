@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
-from road_aar.config import PRECISIONS
+from road_aar.base_config import PRECISIONS
 from road_aar.data.dataset import Dataset
+from road_aar.data.own import open_dataset
 from road_aar.data.splits import SPLITS
+from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.errors import UserError
 from road_aar.files import require_writable
 
@@ -26,8 +28,12 @@ def add_command(commands: Commands, name: str, run: Callable[[argparse.Namespace
     return parser
 
 
-def add_data(parser: argparse.ArgumentParser, *, split: bool = False, frames: bool = True) -> None:
-    parser.add_argument("--data", type=path, required=True, metavar="ROOT", help="a dataset in TACO's layout")
+def add_data(
+    parser: argparse.ArgumentParser, *, split: bool = False, frames: bool = True, required: bool = True
+) -> None:
+    parser.add_argument(
+        "--data", type=path, required=required, metavar="ROOT", help="a folder in TACO's layout, or a CSV"
+    )
     parser.add_argument("--splits", type=path, metavar="DIR", help="the folder of the split files (default: ROOT)")
     if split:
         parser.add_argument("--split", choices=SPLITS, required=True)
@@ -49,6 +55,11 @@ def add_recipe(parser: argparse.ArgumentParser, *, runs: bool = False, split: bo
     return parser
 
 
+def recipe_and_dataset(arguments: argparse.Namespace) -> tuple[Recipe, Dataset]:
+    opened = dataset(arguments)
+    return load_recipe(arguments.recipe, arguments.overrides, opened.classes), opened
+
+
 def add_out(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
     parser.add_argument("--out", type=path, required=True, metavar=metavar, help=help)
 
@@ -61,18 +72,18 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as train.epochs=10")
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
+def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on stdout")
 
 
 def dataset(arguments: argparse.Namespace) -> Dataset:
-    return Dataset(arguments.data, arguments.splits, skip_missing=getattr(arguments, "skip_missing", False))
+    return open_dataset(arguments.data, arguments.splits, skip_missing=getattr(arguments, "skip_missing", False))
 
 
-def output_file(arguments: argparse.Namespace, suffix: str) -> Path:
+def output_file(arguments: argparse.Namespace, *suffixes: str) -> Path:
     """`--out`, once it is known that it can be written and that it replaces no other kind of file."""
     out: Path = arguments.out
-    if out.is_dir() or (out.exists() and out.suffix.lower() != suffix):
-        raise UserError(f"{out} exists, and is not a {suffix} file. Choose another --out.")
+    if out.is_dir() or (out.exists() and out.suffix.lower() not in suffixes):
+        raise UserError(f"{out} exists, and is not a {' or '.join(suffixes)} file. Choose another --out.")
     require_writable(out.parent)
     return out

@@ -16,7 +16,6 @@ from road_aar.errors import listing
 from road_aar.pipeline import run as pipeline
 from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
 from road_aar.progress import progress
-from road_aar.taxonomy import CLASSES
 from road_aar.training.jobs import Job, LabelledClips
 from road_aar.training.train import in_groups
 
@@ -52,7 +51,7 @@ def demo(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     """check, train, ensemble, evaluate and submit; skips what is done"""
-    recipe, dataset = load_recipe(arguments.recipe, arguments.overrides), options.dataset(arguments)
+    recipe, dataset = options.recipe_and_dataset(arguments)
     if arguments.dry_run:
         _dry_run(recipe, dataset, arguments)
     elif arguments.member:
@@ -67,22 +66,26 @@ def run(arguments: Namespace) -> None:
 
 def ensemble(arguments: Namespace) -> None:
     """predict what is not cached, and fuse"""
-    recipe, out = load_recipe(arguments.recipe, arguments.overrides), options.output_file(arguments, ".npz")
-    members = member_scores(recipe, arguments.runs, options.dataset(arguments), arguments.split, arguments.precision)
+    (recipe, dataset), out = options.recipe_and_dataset(arguments), options.output_file(arguments, ".npz")
+    members = member_scores(recipe, arguments.runs, dataset, arguments.split, arguments.precision)
     scores = fused_scores(recipe, members, arguments.split)
     processes.on_main(lambda: scores.write(out))
     scores_written(arguments, scores.about)
 
 
 def _run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
+    from road_aar.report.page import write_report
+
     out = arguments.out
     metrics = pipeline.run(recipe, dataset, out, arguments.precision)
-    splits = ["--splits", dataset.splits_folder] if dataset.splits_folder else []
+    report = out / "report.html"
+    processes.on_main(lambda: write_report([out], dataset, "val", report))
+    wrote = [path for path in (out / "submission.zip", report) if path.exists()]
     say(
         _comparison(metrics),
         summary(metrics),
-        f"Wrote {out / 'submission.zip'}, and beside it metrics.json, scores/ and runs/.",
-        f"Next: {command('evaluate', out / 'scores' / 'val.npz', '--data', dataset.root, *splits, '--split', 'val')}",
+        f"Wrote {listing(wrote)}, and in that folder metrics.json, scores/ and runs/.",
+        f"Next: {command('recognize', out, dataset.clips('val')[0].path)}",
     )
 
 
@@ -91,7 +94,7 @@ def _comparison(metrics: dict[str, Any]) -> str:
     keys = ["member", "epoch", "classes", "mAP", "standard_mAP", "ensemble_mAP"]
     header = ["val mAP on own classes", "epoch", "classes", "model", "standard", "ensemble"]
     lines = ["", table([header, *([row[key] for key in keys] for row in last)]), ""]
-    if whole := [row for row in metrics["members"] if row["classes"] == len(CLASSES)]:
+    if whole := [row for row in metrics["members"] if row["classes"] == len(metrics["AP"])]:
         best = max(whole, key=lambda row: row["mAP"])
         lines.append(f"Best single model: {best['mAP']:.3f} ({best['member']}, epoch {best['epoch']})")
     return "\n".join([*lines, f"Ensemble:          {metrics['mAP']:.3f} ({len(metrics['members'])} models)", ""])
@@ -100,14 +103,14 @@ def _comparison(metrics: dict[str, Any]) -> str:
 def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
     runs = arguments.out / "runs"
     jobs = training_jobs(recipe, runs)
-    pipeline.prepare(jobs, dataset)
+    pipeline.prepare(jobs, dataset, pipeline.splits_of(dataset))
     rows: list[list[object]] = [["model", "number", "classes", "input", "epochs", "fused epochs", "state"]]
     for number, job in enumerate(jobs):
-        state = "trained" if job.finished else "to resume" if job.run.state_file.exists() else "to train"
+        state = "trained" if job.finished else "to resume" if job.run.state_files() else "to train"
         shape, fused = "x".join(map(str, job.config.input.shape)), ",".join(map(str, job.keep))
         rows.append([job.name, number, len(job.config.classes), shape, job.config.train.epochs, fused, state])
     say(table(rows), f"{sum(not job.finished for job in jobs)} of {len(jobs)} models to train.", "")
-    for split in SCORED_SPLITS:
+    for split in filter(dataset.has_split, SCORED_SPLITS):
         passes = forward_passes(recipe, runs, dataset, split, arguments.precision)
         say(f"{split}: {passes.left:,} of {passes.total:,} forward passes to make, over {passes.clips} clips.")
     if groups := [group for group in in_groups(jobs) if not all(job.finished for job in group)]:

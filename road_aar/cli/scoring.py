@@ -5,8 +5,9 @@ from argparse import Namespace
 from typing import Any
 
 from road_aar.cli import options
-from road_aar.cli.messages import caveats, say, table
+from road_aar.cli.messages import say, table
 from road_aar.scoring.intervals import compare
+from road_aar.scoring.metrics import caveats
 from road_aar.scoring.scores import read_scores
 from road_aar.scoring.submission import write_submission
 from road_aar.taxonomy import AGENTS, ROUTES, Activity

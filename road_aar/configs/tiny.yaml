@@ -5,4 +5,4 @@ input: {frames: 8, size: [64, 192], upsample: 1}
 augment: {epochs: 6}
 # At the official weights, the ego and background terms crowd out distant agents in so small a model.
 loss: {ego: 0.1, absent_attention: 10, background: 0.05, enlarge_attention: false}
-train: {epochs: 12, batch_size: 16, lr: 2.0e-3, schedule: one_cycle, keep_every: 1, validate_every: 2}
+train: {epochs: 12, batch_size: 16, lr: 2.0e-3, schedule: one_cycle, keep_every: 2, validate_every: 2}

@@ -1,1 +1,1 @@
-"""Datasets in TACO's layout: split files, clips, frames and windows. No torch."""
+"""Datasets, clips, frames and windows. No torch."""

@@ -1,7 +1,7 @@
 """Auditing a dataset: missing and damaged clips, frame counts, and positives per class."""
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from road_aar import processes
 from road_aar.data.clips import Clip
 from road_aar.data.dataset import Dataset
 from road_aar.data.frames import opened
-from road_aar.data.splits import labels_name
+from road_aar.data.sources import Images
 from road_aar.errors import UserError, listing
 from road_aar.progress import progress
 from road_aar.taxonomy import CLASSES
@@ -38,7 +38,7 @@ def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
     """Unless `decode` is set, only files that do not begin and end like a whole image are decoded."""
     clips = dataset.listed(split)
     positives = None
-    if split != "test" or dataset.has(labels_name(split)):
+    if split != "test" or dataset.has_labels(split):
         counts = dataset.labels(split, dataset.ids(split)).activities.sum(0)
         positives = dict(zip(CLASSES, counts.tolist(), strict=True))
     damaged, sound = [], []
@@ -74,7 +74,10 @@ def require_disjoint(dataset: Dataset, splits: Sequence[str]) -> None:
 def _faults(clip: Clip, decode: bool) -> list[str]:
     faults = []
     try:
-        paths = [images.path(number) for images in (*clip.copies, clip.masks) for number in images.numbers]
+        folders = [each for each in (*clip.copies, clip.masks) if isinstance(each, Images)]
+        paths = [images.path(number) for images in folders for number in images.numbers]
+        for video in (each for each in clip.copies if decode and not isinstance(each, Images)):
+            deque(video.stream(range(len(video)), (16, 16)), maxlen=0)
     except UserError as error:
         return [str(error)]
     for path in paths:

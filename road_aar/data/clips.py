@@ -1,23 +1,18 @@
-"""One clip on disk: its stored copies, its numbered frames and its masks."""
+"""One clip on disk: its stored copies and its masks."""
 
-import hashlib
-import os
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
-from road_aar.data.frames import Size, read_frame, stored_size
+from road_aar.data.frames import Size
+from road_aar.data.sources import FPS, Images, Source
+from road_aar.data.video import SUFFIXES, Video
 from road_aar.errors import UserError
 
 COPIES = ("rgb/downsampled", "rgb/front")
 MASKS = "mask/background"
-# Names that start with a dot, such as macOS's `._1.jpg`, are not frames. Nor is `1 (copy).jpg`.
-_NUMBERED = re.compile(r"(?!\.)(?:[^()\s]*?)(\d++)\.(?:jpe?g|png)", re.IGNORECASE)
 
 
 def clip_folder(root: Path, clip_id: str) -> Path:
@@ -26,65 +21,26 @@ def clip_folder(root: Path, clip_id: str) -> Path:
 
 
 @dataclass
-class Images:
-    """The numbered images of one folder, in order."""
-
-    folder: str
-    names: dict[int, str]
-
-    @classmethod
-    def scan(cls, folder: Path) -> "Images":
-        try:
-            listed = os.listdir(folder)  # noqa: PTH208 (half a million Path objects take seconds)
-        except (FileNotFoundError, NotADirectoryError):
-            listed = []
-        names: dict[int, str] = {}
-        for name in listed:
-            if (match := _NUMBERED.fullmatch(name)) and names.setdefault(int(match[1]), name) != name:
-                raise UserError(f"{folder} has two images of one number: {names[int(match[1])]} and {name}.")
-        return cls(str(folder), dict(sorted(names.items())))
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def path(self, number: int) -> str:
-        return f"{self.folder}{os.sep}{self.names[number]}"
-
-    @cached_property
-    def numbers(self) -> list[int]:
-        return list(self.names)
-
-    @cached_property
-    def size(self) -> Size:
-        return stored_size(self.path(self.numbers[0]))
-
-    def read(self, positions: Iterable[int], size: Size) -> np.ndarray:
-        """The frames at these positions in the clip, (frames, height, width, 3) uint8."""
-        return np.stack([read_frame(self.path(self.numbers[position]), size) for position in positions])
-
-    @cached_property
-    def stamp(self) -> str:
-        """Changes when a frame is added, removed or rewritten."""
-        stats = [os.stat(self.folder + os.sep + name) for name in self.names.values()]  # noqa: PTH116
-        facts = [stat.st_size for stat in stats] + [stat.st_mtime_ns for stat in stats] + self.numbers
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-
-
-@dataclass
 class Clip:
     id: str
-    folder: Path
+    path: Path  # a video, a folder of frames, or a folder with TACO's `rgb` and `mask` folders
+    fps: float = FPS  # of frames; a video has its own
+    mask_folder: Path | None = None
+    reader: str = "pyav"
 
     @cached_property
-    def copies(self) -> list[Images]:
+    def copies(self) -> list[Source]:
         """The stored copies that have frames. Empty for a missing clip."""
-        return [copy for name in COPIES if (copy := Images.scan(self.folder / name))]
+        if copies := [copy for name in COPIES if (copy := Images.scan(self.path / name, self.fps))]:
+            return list(copies)
+        only = Video(self.path, self.reader) if self.path.is_file() else Images.scan(self.path, self.fps)
+        return [only] if only else []
 
     @cached_property
     def masks(self) -> Images:
-        return Images.scan(self.folder / MASKS)
+        return Images.scan(self.mask_folder or self.path / MASKS)
 
-    def source(self, size: Size) -> Images:
+    def source(self, size: Size) -> Source:
         """The smallest copy that is at least as wide as `size`, or else the largest.
 
         A copy with fewer frames than another is half unpacked, and is passed over.
@@ -96,12 +52,32 @@ class Clip:
         return next((copy for copy in whole if copy.size[1] >= size[1]), whole[-1])
 
 
-def clips_under(root: Path) -> list[Clip]:
-    """Every clip with frames in a folder of TACO's layout, whether a split lists it or not."""
-    folders = sorted(root.glob("[!.]*/[!.]*/variant_scenario/[!.]*"))
-    clips = [Clip(f"{folder.parts[-4]}/{folder.parts[-3]}/{folder.name}", folder) for folder in folders]
-    if not (clips := [clip for clip in clips if clip.copies]):
-        raise UserError(f"{root} holds no clips. They lie like town/scenario/variant_scenario/variant/{COPIES[1]}.")
+def find_clips(path: Path, fps: float = FPS, reader: str = "pyav") -> list[Clip]:
+    """A video or a folder of frames; or all of those that a folder holds, at any depth."""
+    seen: set[Path] = set()
+
+    def walk(place: Path) -> list[Clip]:
+        if place.resolve() in seen:  # links may lead in a circle
+            return []
+        seen.add(place.resolve())
+        # A clip in TACO's layout keeps the id that the split files give it.
+        *_, town, scenario, marker, variant = ("", "", "", "", *place.resolve().parts)
+        clip = Clip(
+            f"{town}/{scenario}/{variant}" if marker == "variant_scenario" else str(place), place, fps, None, reader
+        )
+        if not place.is_dir():
+            return [clip]
+        inside = sorted(each for each in place.iterdir() if not each.name.startswith((".", "__MACOSX", "@eaDir")))
+        videos = [each for each in inside if each.suffix.lower() in SUFFIXES]
+        # Images beside videos are thumbnails.
+        if not videos and clip.copies:
+            return [clip]
+        return [found for each in inside if each in videos or each.is_dir() for found in walk(each)]
+
+    if not path.exists():
+        raise UserError(f"There is no video or folder {path}.")
+    if not (clips := walk(path)):
+        raise UserError(f"{path} holds no videos, and no numbered frames such as 001.jpg.")
     return clips
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from road_aar.errors import UserError
+from road_aar.limits import require_frame_size
 
 Size = tuple[int, int]  # height, width
 MASK_SIZE = (32, 96)
@@ -16,6 +17,7 @@ MASK_SIZE = (32, 96)
 def opened(path: str) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=("JPEG", "PNG")) as image:
+            require_frame_size(path, image.height, image.width)
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(f"{path} is damaged ({error}). Restore it, or delete it to go on without it.") from error
@@ -31,14 +33,14 @@ def read_frame(path: str, size: Size) -> np.ndarray:
     with opened(path) as image:
         # A JPEG of twice the size or more is scaled down while it is decoded, at a fraction of the cost.
         image.draft(None, size[::-1])
-        return np.asarray(_fit(_eight_bit(image, "RGB"), size))
+        return np.asarray(fit(_eight_bit(image, "RGB"), size))
 
 
 def read_mask(path: str, frame_size: Size) -> np.ndarray:
     """The background mask of a frame that is read at `frame_size`, as MASK_SIZE uint8: 255 on background."""
     with opened(path) as image:
         shape = (max(1, round(image.width * frame_size[0] / frame_size[1])), image.width)
-        fitted = _fit(_eight_bit(image, "L"), shape, fill=255)
+        fitted = fit(_eight_bit(image, "L"), shape, fill=255)
         return np.asarray(fitted.resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
 
 
@@ -48,12 +50,17 @@ def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _fit(image: Image.Image, size: Size, fill: int = 0) -> Image.Image:
-    """Scale without distortion. The whole width stays, for the side roads; top and bottom are cut or padded."""
+def fit(image: Image.Image, size: Size, fill: int = 0, stretch: float = 1.0) -> Image.Image:
+    """Scale without distortion. The whole width stays, for the side roads; top and bottom are cut or padded.
+
+    `stretch` is how much wider than high a stored pixel is shown.
+    """
     height, width = size
-    if image.size == (width, height):
+    if image.size == (width, height) and stretch == 1:
         return image
-    scaled = image.resize((width, max(1, round(image.height * width / image.width))), Image.Resampling.BILINEAR)
+    scaled = image.resize(
+        (width, max(1, round(image.height * width / image.width / stretch))), Image.Resampling.BILINEAR
+    )
     fitted = Image.new(image.mode, (width, height), fill)
     fitted.paste(scaled, (0, (height - scaled.height) // 2))
     return fitted

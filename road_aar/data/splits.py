@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from road_aar.download import download_once
 from road_aar.errors import UserError, listing
 from road_aar.files import read_json
-from road_aar.taxonomy import CLASSES, EGO_ACTIONS
+from road_aar.taxonomy import CLASSES, COLUMN, EGO_ACTIONS
 
 SPLITS = ("train", "val", "test")
 OFFICIAL_URL = (
@@ -34,6 +34,9 @@ _ID_PART = re.compile(r"(?!\.\.?$)[^/\\:\x00-\x1f]+")
 class Labels:
     activities: np.ndarray  # (clips, 64) bool
     ego: np.ndarray  # (clips,) int64
+
+    def of(self, classes: Sequence[str]) -> np.ndarray:
+        return self.activities[:, [COLUMN[name] for name in classes]]
 
 
 def ids_name(split: str) -> str:

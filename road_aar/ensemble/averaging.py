@@ -6,15 +6,16 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from road_aar import hardware
+from road_aar import hardware, processes
 from road_aar.data.dataset import Dataset
 from road_aar.errors import UserError, listing
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
 from road_aar.runs import RunFolder
 from road_aar.training.calibration import calibrate, middle_windows, sample_of
-from road_aar.training.jobs import LabelledClips
-from road_aar.training.start import seed_torch
+from road_aar.training.jobs import LabelledClips, validation_clips
+from road_aar.training.seeding import seed_torch
+from road_aar.training.validation import validated
 
 _CLIPS_FACTOR = 4  # the tail's maps are small, so its statistics need more clips than the trunk's
 
@@ -46,4 +47,6 @@ def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out
             calibrate(nn.Sequential(model.tail, model.head), map(model.trunk, inputs))
         else:
             calibrate(model, inputs)
-    save_model(model, out, card.lineage, card.epoch)
+    val = validation_clips(dataset)
+    thresholds = validated([model], val, "auto")[0].thresholds if val else {}
+    processes.on_main(lambda: save_model(model, out, card.lineage, card.epoch, thresholds))

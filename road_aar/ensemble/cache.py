@@ -106,7 +106,7 @@ def _fill(
     caches: Sequence[CachedScores], clips: Sequence[Clip], split: str, sampling: str, precision: str, view: View | None
 ) -> None:
     def save() -> None:
-        for cache in caches:
+        for cache in (cache for cache in caches if cache.rows):
             cache.save()
 
     for cache in caches:
@@ -114,12 +114,16 @@ def _fill(
     report_other_sources([cache.card for cache in caches], clips)
     todo = [clip for clip in clips if any(clip.id not in cache.rows for cache in caches)]
     saved = time.monotonic()
-    for block, tables, used in run_models(
-        [cache.model for cache in caches], todo, sampling, precision, f"predicting {split}", view
-    ):
-        for cache, table in zip(caches, tables, strict=True):
-            cache.add([clip.id for clip in block], table, used)
-        if processes.is_main() and time.monotonic() - saved > _SAVE_SECONDS:
+    models = [cache.model for cache in caches]
+    try:
+        for block, tables, used in run_models(models, todo, sampling, precision, f"predicting {split}", view):
+            for cache, table in zip(caches, tables, strict=True):
+                cache.add([clip.id for clip in block], table, used)
+            if processes.is_main() and time.monotonic() - saved > _SAVE_SECONDS:
+                save()
+                saved = time.monotonic()
+    except (KeyboardInterrupt, UserError):
+        if processes.is_main():
             save()
-            saved = time.monotonic()
+        raise
     processes.on_main(save)

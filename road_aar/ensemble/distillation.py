@@ -6,7 +6,7 @@ and cached, and the student sees that very view, so no teacher runs during train
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from road_aar import processes, settings
 from road_aar.config import Config
 from road_aar.data.clips import Clip
 from road_aar.data.dataset import Dataset
-from road_aar.data.splits import Labels, ids_name
+from road_aar.data.splits import Labels
 from road_aar.ensemble.cache import filled_caches
 from road_aar.ensemble.fusion import fuse, fusion_tree
 from road_aar.ensemble.members import trained_sources
@@ -25,7 +25,7 @@ from road_aar.files import fingerprint
 from road_aar.models.card import read_card
 from road_aar.runs import RunFolder
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import CLASSES, NO_EGO, STANDARD
+from road_aar.taxonomy import CLASSES, COLUMN, NO_EGO, STANDARD
 from road_aar.training.jobs import Job, LabelledClips, Teaching, config_layer
 from road_aar.training.train import train_group
 
@@ -37,7 +37,7 @@ def student_config(recipe: Recipe, runs: Path) -> Config:
     first = next((member for member in recipe.members if member.branch == STANDARD), recipe.members[0])
     start = first.file or RunFolder(runs / first.name).model_file(first.config.train.epochs)
     always = {"model": {"branch": STANDARD}, "augment": {"epochs": None, "cutout": 1.0}}
-    return settings.build(Config, "student", config_layer(str(start)), always, recipe.student)
+    return settings.build(Config, "student", config_layer(str(start)), always, recipe.student).within(recipe.classes)
 
 
 def distill(
@@ -57,11 +57,11 @@ def distill(
     teachers = fingerprint([card.digest for card in cards], recipe.weights, recipe.fusion)
     views = range(min(config.train.teacher_views, config.train.epochs))
     training.teaching = Teaching(
-        np.empty((len(views), len(training.clips), len(CLASSES)), np.float32),
+        np.zeros((len(views), len(training.clips), len(CLASSES)), np.float32),
         teachers,
         [card.lineage for card in cards],
     )
-    processes.on_main(lambda: job.require_resumable(training))
+    processes.on_main(lambda: job.require_resumable(job.inputs(training)))
     ids = [clip.id for clip in training.clips]
     for number in () if job.finished else views:
         name = f"view{number}-{fingerprint(asdict(config.augment), config.train.seed, ids)[:8]}"
@@ -73,21 +73,23 @@ def distill(
             key: Scores(ids, list(cache.card.config.classes), np.array([cache.rows[clip_id] for clip_id in ids]))
             for key, cache in zip(files, caches, strict=True)
         }
-        training.teaching.scores[number] = fuse(fusion_tree(recipe), members).table(ids, CLASSES)
+        fused = fuse(fusion_tree(recipe), members).table(ids, config.classes)
+        training.teaching.scores[number][:, [COLUMN[name] for name in config.classes]] = fused
     train_group([job], dataset, precision, training)
 
 
 def _with_unlabelled(training: LabelledClips, clips: Sequence[Clip], dataset: Dataset) -> LabelledClips:
     """Val clips are left out, so that the student's val scores stay held out."""
-    taken = [*training.clips, *(dataset.listed("val") if dataset.has(ids_name("val")) else [])]
-    ids = {clip.id for clip in taken}
-    extra = [clip for clip in clips if clip.id not in ids]
+    taken = [*training.clips, *(dataset.listed("val") if dataset.has_split("val") else [])]
+    ids, places = {clip.id for clip in taken}, {clip.path.resolve() for clip in taken}
+    extra = [clip for clip in clips if clip.id not in ids and clip.path.resolve() not in places and clip.copies]
     if len(extra) < len(clips):
-        log.info("%d of the unlabelled clips have ids of train or val, and are left out.", len(clips) - len(extra))
+        log.info("%d of the unlabelled clips are train or val clips, and are left out.", len(clips) - len(extra))
     labels = training.labels
-    return LabelledClips(
-        [*training.clips, *extra],
-        Labels(
+    return replace(
+        training,
+        clips=[*training.clips, *extra],
+        labels=Labels(
             np.pad(labels.activities, ((0, len(extra)), (0, 0))),
             np.pad(labels.ego, (0, len(extra)), constant_values=NO_EGO),
         ),

@@ -14,7 +14,6 @@ from road_aar.errors import UserError
 from road_aar.progress import progress
 from road_aar.scoring.metrics import mean_average_precision, weighted_precisions
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import CLASSES, COLUMN
 
 FOLDS = 5
 _ROUNDS = 20
@@ -35,21 +34,21 @@ class Fit:
 def fit_fusion(
     members: Mapping[Checkpoint, Scores], whole: Scores, truth: np.ndarray, cost: Cost, budget: float
 ) -> Fit:
-    """`whole` fuses all `members` with equal weights. `truth` is (clips, 64), in the order of its ids.
+    """`whole` fuses all `members` with equal weights. `truth` has its clips and classes.
 
     If the budget rules out the whole ensemble, the fitted weights compete with equal weights on the chosen members.
     """
     if len(truth) < 2 * FOLDS or not truth.any():
         raise UserError(f"Cross-validation needs {2 * FOLDS} labelled clips or more, with some activity.")
     ids = whole.ids
-    tables = {
-        key: ([COLUMN[name] for name in each.classes], each.table(ids, each.classes)) for key, each in members.items()
-    }
+    classes = whole.classes
+    own = {key: [name for name in each.classes if name in classes] for key, each in members.items()}
+    tables = {key: ([classes.index(name) for name in own[key]], members[key].table(ids, own[key])) for key in members}
     folds = np.random.default_rng(0).permutation(len(ids)) % FOLDS
-    fitted, equal = np.empty(truth.shape), whole.table(ids, CLASSES).copy()
+    fitted, equal = np.empty(truth.shape), whole.values.copy()
 
     def fused(weights: Mapping[Checkpoint, int]) -> np.ndarray:
-        return weighted_mean([members[key] for key in weights], list(weights.values())).table(ids, CLASSES)
+        return weighted_mean([members[key] for key in weights], list(weights.values())).table(ids, classes)
 
     with progress("fitting", FOLDS + 1, "fold") as bar:
         for held in (folds == fold for fold in range(FOLDS)):
@@ -75,7 +74,7 @@ def _select(
 ) -> dict[Checkpoint, int]:
     """How often each member is picked. A class's AP depends on the sum of its members' scores alone."""
     truth, once = truth[rows], np.ones((1, rows.sum()))
-    total, precisions = np.zeros(truth.shape), np.full(len(CLASSES), -1.0)  # -1: not covered yet
+    total, precisions = np.zeros(truth.shape), np.full(truth.shape[1], -1.0)  # -1: not covered yet
     counts: Counter[Checkpoint] = Counter()
     tables = {key: (columns, values[rows]) for key, (columns, values) in tables.items()}
     for _ in range(_ROUNDS):
@@ -93,7 +92,7 @@ def _select(
         precisions[columns] = trials[best]
         counts[best] += 1
     if (precisions < 0).any():
-        whole = [cost([key]) for key, (columns, _) in tables.items() if len(columns) == len(CLASSES)]
+        whole = [cost([key]) for key, (columns, _) in tables.items() if len(columns) == truth.shape[1]]
         raise UserError(
             f"A budget of {budget} covers too few classes. Try --budget {min(whole, default=1) + 5e-4:.3f}."
         )

@@ -66,7 +66,7 @@ def fusion_tree(recipe: Recipe) -> Node:
     _prune(root)
     used = {name for name, _ in root.checkpoints()}
     covered = {name for member in recipe.members if member.name in used for name in member.config.classes}
-    if uncovered := [name for name in CLASSES if name not in covered]:
+    if uncovered := [name for name in recipe.classes if name not in covered]:
         raise UserError(
             f"{recipe.name}: no member covers {listing(uncovered)}. Add {STANDARD}, or a branch that has them."
         )

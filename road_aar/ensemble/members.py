@@ -59,25 +59,26 @@ def sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkp
     return files
 
 
-def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkpoint, Source]:
-    """`sources`, once all exist. Averages of weights are made here."""
-    for (name, epoch), source in sources(recipe, runs, averaged=False).items():
+def existing_sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, Source]:
+    files = sources(recipe, runs, averaged=averaged)
+    for (name, epoch), source in files.items():
         if not source.model.exists():
             kept = listing(RunFolder(runs / name).kept_epochs(), 20) or "none"
             raise UserError(
                 f"{runs / name} has no model of epoch {epoch}; it has {kept}. Train it with `road-aar run`, "
                 "or check --runs and give the key=value settings that it was trained with."
             )
+    return files
+
+
+def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkpoint, Source]:
+    """Averages of weights are made here."""
+    existing_sources(recipe, runs, averaged=False)
     files, epochs = sources(recipe, runs), {member.name: member.epochs for member in recipe.members}
+    for name, epoch in processes.on_main(lambda: [key for key, source in files.items() if not source.model.exists()]):
+        from road_aar.ensemble.averaging import average_weights
 
-    def average() -> None:
-        for (name, _), source in files.items():
-            if not source.model.exists():
-                from road_aar.ensemble.averaging import average_weights
-
-                average_weights(RunFolder(runs / name), epochs[name], dataset, source.model)
-
-    processes.on_main(average)
+        average_weights(RunFolder(runs / name), epochs[name], dataset, files[name, epoch].model)
     return files
 
 
@@ -88,15 +89,18 @@ def member_scores(
     scores = dict(
         zip(files, cached_scores(list(files.values()), dataset, split, recipe.windows, precision), strict=True)
     )
-    classes = {member.name: list(member.config.classes) for member in recipe.members}
+    classes = {
+        member.name: [each for each in member.config.classes if each in recipe.classes] for member in recipe.members
+    }
     for (name, _), result in scores.items():
-        if result.classes != classes[name]:
+        if [each for each in result.classes if each in recipe.classes] != classes[name]:
             raise UserError(f"{runs / name} holds a model of other classes than {recipe.name} gives that member.")
     return scores
 
 
 def fused_scores(recipe: Recipe, members: dict[Checkpoint, Scores], split: str) -> Scores:
-    scores = fuse(fusion_tree(recipe), members)
+    fused = fuse(fusion_tree(recipe), members)
+    scores = Scores(fused.ids, list(recipe.classes), fused.table(fused.ids, recipe.classes), fused.about)
     used = [f"{name}/{epoch}" for name, epoch in members]
     scores.about |= {
         "split": split,

@@ -16,7 +16,7 @@ from road_aar.files import write_bytes
 from road_aar.models.card import read_card
 from road_aar.runs import model_file
 from road_aar.settings import Layer
-from road_aar.taxonomy import BRANCHES, STANDARD
+from road_aar.taxonomy import BRANCHES, CLASSES, STANDARD
 from road_aar.training.jobs import config_layer
 
 MERGED = "merged"
@@ -53,6 +53,7 @@ class RecipeFile:
     weights: dict[str, float] = field(default_factory=dict)
     fusion: str = "levels"
     student: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -80,9 +81,13 @@ class Recipe:
     student: dict[str, Any]
     file: RecipeFile  # with the overrides written in, and paths that hold from any folder
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return branch_classes(self.file.classes or STANDARD)
 
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
-    """A built-in recipe or a YAML file.
+
+def load_recipe(name: str, overrides: Sequence[str] = (), classes: Sequence[str] = CLASSES) -> Recipe:
+    """A built-in recipe or a YAML file, for a dataset that labels `classes`.
 
     An override is a key of the recipe (`windows=middle`), of one backbone (`x3d.lengths=[16]`), of one
     backbone's configs (`x3d.model.weights=FILE`) or of all configs (`train.epochs=10`).
@@ -97,6 +102,10 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     recipe = settings.build(RecipeFile, name, stored, own, {"backbones": families})
     try:
         _validate(recipe)
+        own_classes = [each for each in branch_classes(recipe.classes or STANDARD) if each in classes]
+        if not own_classes:
+            raise UserError("the dataset labels none of its classes.")
+        recipe.classes = own_classes if len(own_classes) < len(CLASSES) else []
         members = [
             member
             for label, family in recipe.backbones.items()
@@ -179,13 +188,16 @@ def _members(
     if (path := folder / Path(source).expanduser()).exists() and source not in settings.built_in("configs"):
         family.config = str(path.resolve())
 
+    classes = branch_classes(recipe.classes or STANDARD)
+
     def member(branch: str, length: int, parent: Member | None) -> Member:
         config, epochs = warm if parent else cold
         model = replace(config.model, branch=recipe.subsets.get(branch, branch))
+        config = replace(config, model=model, input=replace(config.input, frames=length)).within(classes)
         return Member(
             label,
             branch,
-            replace(config, model=model, input=replace(config.input, frames=length)),
+            config,
             epochs,
             parent,
             average=family.average and len(epochs) > 1,
@@ -197,4 +209,5 @@ def _members(
         first if first and (branch, length) == (STANDARD, lengths[0]) else member(branch, length, first)
         for length in lengths
         for branch in family.branches
+        if not set(branch_classes(recipe.subsets.get(branch, branch))).isdisjoint(classes)
     ]

@@ -56,6 +56,11 @@ class Engine:
             )
             self.count += 1
         self.families = list(families.values())
+        pixels = max(family.pixels for family in self.families)
+        self.block_size = min(_MAX_BLOCK, max(1, hardware.pixels_per_pass(self.device) // pixels))
+        self.lengths: dict[Size, set[int]] = {}
+        for family in self.families:
+            self.lengths.setdefault(family.size, set()).add(family.length)
 
     def score(
         self, clips: Sequence[Clip], sampling: str, description: str, view: View | None = None
@@ -64,12 +69,8 @@ class Engine:
 
         Clips go in fixed blocks, which processes take in turns, so scores do not depend on their number.
         """
-        pixels = max(family.pixels for family in self.families)
-        size = min(_MAX_BLOCK, max(1, hardware.pixels_per_pass(self.device) // pixels))
+        size, lengths = self.block_size, self.lengths
         blocks = [clips[start : start + size] for start in range(0, len(clips), size)]
-        lengths: dict[Size, set[int]] = {}
-        for family in self.families:
-            lengths.setdefault(family.size, set()).add(family.length)
         block_bytes = size * sum(
             3 * math.prod(each) * max(len(clip.source(each)) for clip in clips) for each in lengths
         )
@@ -80,13 +81,14 @@ class Engine:
             progress(description, len(clips), "clip") as bar,
         ):
             for start in range(0, len(blocks), processes.count()):
-                results = processes.on_each(lambda: self._run(next(decoded, None)))
+                results = processes.on_each(lambda: self.run(next(decoded, None)))
                 for block, values in zip(blocks[start : start + processes.count()], results, strict=False):
                     bar.update(len(block))
                     yield block, values
 
     @torch.inference_mode()
-    def _run(self, decoded: Decoded | None) -> np.ndarray:
+    def run(self, decoded: Decoded | None) -> np.ndarray:
+        """Probabilities, (models, clips, 64)."""
         if decoded is None:
             return np.empty(0)
         on_device = {size: frames.to(self.device, non_blocking=True) for size, (frames, _) in decoded.items()}

@@ -1,8 +1,6 @@
 """The whole model: frames, then the backbone's trunk and tail, then the slot head."""
 
-import hashlib
 import math
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Self
 
@@ -15,6 +13,7 @@ from road_aar.config import Config
 from road_aar.errors import UserError
 from road_aar.models.backbones import build_backbone
 from road_aar.models.backbones.base import Backbone
+from road_aar.models.base import Model, digest
 from road_aar.models.recompute import Blocks
 from road_aar.models.slot_head import Prediction, SlotHead
 from road_aar.taxonomy import COLUMN
@@ -51,12 +50,13 @@ class Trunk(nn.Module):
         return torch.cat([self(part) for part in frames.split(clips)]) if len(frames) > clips else self(frames)
 
 
-class ActionSlot(nn.Module):
+class ActionSlot(Model):
     """Action-slot for one config, with random weights.
 
     `backbone` and `head` hold the weights. `trunk` and `tail` are views of the backbone's stages.
     """
 
+    config: Config
     trunk: Trunk
     tail: Blocks
     own: Tensor  # the columns of its classes
@@ -100,6 +100,9 @@ class ActionSlot(nn.Module):
             features = self.trunk(frames) if learning else self.trunk.in_passes(frames)
         return self.head(self.tail(features))
 
+    def trained_parts(self) -> list[nn.Module]:
+        return [self.head, self.tail, *([self.trunk] if self.config.trunk_mode == "trained" else [])]
+
     def set_recompute(self, recompute: bool) -> None:
         self.trunk.stages.recompute = self.tail.recompute = recompute
 
@@ -115,12 +118,3 @@ class ActionSlot(nn.Module):
             self.trunk.factor,
             digest(self.trunk.state_dict()),
         )
-
-
-def digest(tensors: Mapping[str, Tensor]) -> str:
-    """A hash of names and values."""
-    hashed = hashlib.sha256()
-    for name in sorted(tensors):
-        hashed.update(name.encode())
-        hashed.update(tensors[name].detach().cpu().contiguous().numpy().data)
-    return hashed.hexdigest()[:16]

@@ -4,14 +4,19 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from safetensors import SafetensorError, safe_open
 
 from road_aar import __version__
+from road_aar.base_config import BaseConfig
 from road_aar.config import Config
 from road_aar.errors import UserError
 
 FORMAT_VERSION = 1
+C = TypeVar("C", bound=BaseConfig)
+_COMMANDS = {"video": "road-aar predict", "events": "road-aar events evaluate"}
+RESTORE = "Restore it; or, if it is the last of a run folder, delete it and repeat the command that trained it."
 
 
 @dataclass
@@ -24,27 +29,33 @@ class Lineage:
     assumed_splits: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # stored frame sizes, such as 256x768
     frequencies: dict[str, float] = field(default_factory=dict)  # of each class among the training clips
+    seconds: float = 5.0  # nine in ten training clips are no longer than this
+    fps: float = 20.0  # of the training clips
+    synthetic: bool = False
 
     def has_seen(self, split: str, ids: Sequence[str]) -> bool:
         return split in self.assumed_splits or not set(ids).isdisjoint(self.clips)
 
 
 @dataclass
-class Card:
-    config: Config
+class Card(Generic[C]):
+    config: C
     lineage: Lineage
     epoch: int
     digest: str  # of the weights
+    thresholds: dict[str, float] = field(default_factory=dict)  # by class, chosen on val
 
     def metadata(self) -> dict[str, str]:
         return {
             "format_version": str(FORMAT_VERSION),
             "road_aar": __version__,
+            "kind": self.config.KIND,
             "config": json.dumps(asdict(self.config)),
             "classes": json.dumps(self.config.classes),
             "lineage": json.dumps(asdict(self.lineage)),
             "epoch": str(self.epoch),
             "digest": self.digest,
+            "thresholds": json.dumps(self.thresholds),
         }
 
 
@@ -56,11 +67,11 @@ def _read_metadata(path: Path) -> dict[str, str]:
             metadata = stream.metadata() or {}
     except SafetensorError as error:
         raise UserError(
-            f"{path} is cut short, or is not a saved model ({error}). "
+            f"{path} is cut short, or is not a saved model ({error}). {RESTORE} "
             "An official Action-slot file needs `road-aar import-checkpoint` first."
         ) from error
     version = metadata.get("format_version", "")
-    if not version.isdecimal() or not {"config", "lineage", "epoch", "digest"} <= metadata.keys():
+    if not version.isdecimal() or not {"kind", "config", "lineage", "epoch", "digest"} <= metadata.keys():
         raise UserError(f"{path} is not a road-aar model. A backbone's weights are given as model.weights=FILE.")
     if int(version) > FORMAT_VERSION:
         raise UserError(
@@ -69,10 +80,17 @@ def _read_metadata(path: Path) -> dict[str, str]:
     return metadata
 
 
-def read_card(path: Path) -> Card:
+def read_card(path: Path) -> Card[Config]:
+    return read_card_as(Config, path)
+
+
+def read_card_as(schema: type[C], path: Path) -> Card[C]:
     metadata = _read_metadata(path)
+    if (kind := metadata["kind"]) != schema.KIND:
+        raise UserError(f"{path} is a model for {kind}, not for {schema.KIND}. `{_COMMANDS.get(kind)}` takes it.")
     try:
-        config = Config.from_dict(json.loads(metadata["config"]))
-        return Card(config, Lineage(**json.loads(metadata["lineage"])), int(metadata["epoch"]), metadata["digest"])
+        config = schema.from_dict(json.loads(metadata["config"]))
+        lineage, thresholds = Lineage(**json.loads(metadata["lineage"])), dict(json.loads(metadata["thresholds"]))
+        return Card(config, lineage, int(metadata["epoch"]), metadata["digest"], thresholds)
     except (TypeError, ValueError, KeyError, UserError) as error:
         raise UserError(f"{path} has damaged metadata: {error}.") from error

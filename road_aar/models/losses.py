@@ -25,7 +25,7 @@ class Targets:
     background: Tensor  # (B, M, 32, 96) float32, 1 on background
     known: Tensor  # (B, M, 32, 96) float32, 0 where there is no mask or the frame is covered
     teacher: Tensor | None = None  # (B, 64) an ensemble's probabilities for these very views
-    labelled: Tensor | None = None  # (B,) bool; by default all are
+    labelled: Tensor | None = None  # (B, 64) bool, where `activities` are known; by default all are
 
 
 class Losses(NamedTuple):
@@ -59,9 +59,7 @@ def action_slot_losses(
         teacher: the share of the activity term that follows `targets.teacher`, if there is one.
     """
     logits, labels = prediction.activities[:, own], targets.activities[:, own].float()
-    labelled = (
-        torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, None].expand_as(labels).float()
-    )
+    labelled = torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, own].float()
     activity = _asymmetric(logits, labels, positive_weight, negative_focus)
     if auxiliary:
         activity = activity + auxiliary * _auxiliary(logits, labels, own)[:, None]

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from road_aar.errors import UserError
 from road_aar.files import write_bytes
-from road_aar.models.action_slot import ActionSlot, digest
-from road_aar.models.card import Card, Lineage, read_card
+from road_aar.models.action_slot import ActionSlot
+from road_aar.models.base import Model, digest
+from road_aar.models.card import RESTORE, Card, Lineage, read_card
 from road_aar.models.checkpoints import load_exactly
 
 
@@ -16,16 +17,18 @@ def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
 
 
-def save_model(model: ActionSlot, path: Path, lineage: Lineage, epoch: int) -> None:
+def save_model(
+    model: Model, path: Path, lineage: Lineage, epoch: int, thresholds: dict[str, float] | None = None
+) -> None:
     tensors = plain_tensors(model.weights())
-    card = Card(model.config, lineage, epoch, digest(tensors))
+    card = Card(model.config, lineage, epoch, digest(tensors), thresholds or {})
     write_bytes(path, safetensors.torch.save(tensors, card.metadata()))
 
 
 def read_weights(path: Path, card: Card) -> dict[str, Tensor]:
     tensors = safetensors.torch.load_file(path)
     if digest(tensors) != card.digest:
-        raise UserError(f"{path} is damaged: its weights do not match their checksum. Restore the file.")
+        raise UserError(f"{path} is damaged: its weights do not match their checksum. {RESTORE}")
     return tensors
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,7 @@ from road_aar.models.folding import folded
 from road_aar.runs import RunFolder
 from road_aar.training.batches import Batches
 from road_aar.training.jobs import Job, LabelledClips
-from road_aar.training.learner import Learner
+from road_aar.training.slot_learner import SharedTrunk, SlotLearner
 
 _STEPS, _ENOUGH_SECONDS = 5, 3
 
@@ -52,7 +53,8 @@ def estimate(
     jobs: Sequence[Job], training: LabelledClips, dataset: Dataset, recipe: Recipe, precision: str
 ) -> Estimate:
     """For jobs that train together, with nothing cached."""
-    config, val, test, sampling = jobs[0].config, dataset.clips("val"), dataset.clips("test"), recipe.windows
+    config, val, sampling = jobs[0].config, dataset.clips("val"), recipe.windows
+    test = dataset.clips("test") if dataset.has_split("test") else []
     try:
         rates = _measure(jobs[0], training, hardware.choose_precision(precision, hardware.device()))
     except torch.OutOfMemoryError as error:
@@ -60,7 +62,7 @@ def estimate(
             f"{jobs[0].name} does not fit on this GPU. Lower train.batch_size, or use more GPUs."
         ) from error
     shared = config.trunk_mode in ("calibrated", "fixed")
-    left = [job.config.train.epochs - job.run.epochs_done() for job in jobs]
+    left = [job.config.train.epochs - len(job.run.history()) for job in jobs]
     learning = max(left) * (rates.read + shared * rates.trunk) + sum(left) * rates.learn
     validating = (max(left) if shared else sum(left)) * rates.trunk + sum(left) * rates.top
     fused = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
@@ -84,10 +86,12 @@ def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
     sample = Batches(training, replace(config, train=replace(config.train, batch_size=size)))
     model = ActionSlot(config)
     with tempfile.TemporaryDirectory() as empty:
-        learner = Learner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)
-    trunk, top = (folded(part, model.backbone) for part in (model.trunk, nn.Sequential(model.tail, model.head)))
+        learner = SlotLearner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)
+    trunk, top = SharedTrunk(model), folded(nn.Sequential(model.tail, model.head), model.backbone)
 
-    def run(network: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    learner.trunk = trunk if model.trunk_is_fixed else None
+
+    def run(network: Callable[[Any], Tensor], values: object) -> Tensor:
         with hardware.autocast(precision, device):
             return network(values)
 
@@ -99,16 +103,16 @@ def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
     with closing(sample.stream(range(1 + _STEPS), device)) as stream:
         batch = next(stream)
         with PeakMemory() as of_trunk:
-            features = run(trunk.in_passes, batch.frames)
+            features = run(trunk.features, batch)
         with PeakMemory() as of_step:
-            learner.learn(batch, features if model.trunk_is_fixed else None)
+            learner.learn(batch)
         run(top, features)
         laps: list[list[float]] = []
         while len(laps) < _STEPS and processes.on_main(lambda: sum(map(sum, laps)) < _ENOUGH_SECONDS):
             start = now()
             batch, read = next(stream), now()
-            features, passed = run(trunk.in_passes, batch.frames), now()
-            learner.learn(batch, features if model.trunk_is_fixed else None)
+            features, passed = run(trunk.features, batch), now()
+            learner.learn(batch)
             learned = now()
             run(top, features)
             laps.append([read - start, passed - read, learned - passed, now() - learned])

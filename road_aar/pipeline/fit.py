@@ -22,7 +22,7 @@ def fit_recipe(
     # Of the recipe's own weights, only the zeros hold: those members were never trained.
     recipe = replace(recipe, weights={pattern: float(weight != 0) for pattern, weight in recipe.weights.items()})
     ids, files = dataset.ids(split), sources(recipe, runs)
-    truth = dataset.labels(split, ids).activities
+    truth = dataset.labels(split, ids).of(recipe.classes)
     trained = {name: source.model for (name, _), source in sources(recipe, runs, averaged=False).items()}
     if seen := [
         name for name, path in trained.items() if path.exists() and read_card(path).lineage.has_seen(split, ids)

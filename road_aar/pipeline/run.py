@@ -5,24 +5,41 @@ from pathlib import Path
 from typing import Any
 
 from road_aar import processes
+from road_aar.config import Config
 from road_aar.data.dataset import Dataset
 from road_aar.data.splits import SPLITS
 from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
-from road_aar.ensemble.recipe import Recipe
+from road_aar.ensemble.panel import RECIPE_FILE
+from road_aar.ensemble.recipe import Recipe, write_recipe
 from road_aar.files import require_writable, write_json
 from road_aar.pipeline.comparison import compare
 from road_aar.pipeline.plan import require_sound, require_startable
+from road_aar.runs import RunFolder
 from road_aar.scoring.submission import write_submission
+from road_aar.taxonomy import CLASSES
 from road_aar.training.jobs import Job
 from road_aar.training.train import train
 
 
-def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str] = SPLITS) -> None:
+def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> None:
     def check() -> None:
         require_sound(dataset, splits)
         require_startable(jobs, dataset)
 
     processes.on_main(check)
+
+
+def splits_of(dataset: Dataset) -> list[str]:
+    """Those that a whole run uses. A user's own dataset need have no test clips."""
+    return [split for split in SPLITS if split != "test" or dataset.has_split(split)]
+
+
+def train_one(config: Config, dataset: Dataset, out: Path, precision: str = "auto") -> None:
+    job = Job(config.within(dataset.classes), RunFolder(out))
+    splits = {*config.train.splits, *filter(dataset.has_split, ["val"])}
+    processes.on_main(lambda: require_sound(dataset, sorted(splits)))
+    require_writable(out)
+    train([job], dataset, precision)
 
 
 def train_members(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
@@ -35,7 +52,7 @@ def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") ->
     """Returns the val metrics, which are also left in `out`, with the runs, the scores and the submission."""
     jobs = training_jobs(recipe, out / "runs")
     require_writable(out)
-    prepare(jobs, dataset)
+    prepare(jobs, dataset, splits_of(dataset))
     train(jobs, dataset, precision)
 
     members = member_scores(recipe, out / "runs", dataset, "val", precision)
@@ -44,7 +61,10 @@ def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") ->
     processes.on_main(lambda: val.write(out / "scores" / "val.npz"))
     processes.on_main(lambda: write_json(out / "metrics.json", metrics))
 
-    test = fused_scores(recipe, member_scores(recipe, out / "runs", dataset, "test", precision), "test")
-    processes.on_main(lambda: test.write(out / "scores" / "test.npz"))
-    processes.on_main(lambda: write_submission(test, dataset.ids("test"), out / "submission.zip"))
+    write_recipe(recipe, out / RECIPE_FILE)
+    if dataset.has_split("test"):
+        test = fused_scores(recipe, member_scores(recipe, out / "runs", dataset, "test", precision), "test")
+        processes.on_main(lambda: test.write(out / "scores" / "test.npz"))
+        if len(test.classes) == len(CLASSES):
+            processes.on_main(lambda: write_submission(test, dataset.ids("test"), out / "submission.zip"))
     return metrics

@@ -9,7 +9,6 @@ from road_aar.data.dataset import Dataset
 from road_aar.errors import UserError
 from road_aar.scoring.metrics import evaluate, weighted_precisions
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import CLASSES, COLUMN
 
 RESAMPLES = 1000
 
@@ -29,11 +28,13 @@ def interval(resampled: np.ndarray) -> list[float]:
 
 def compare(files: Sequence[Scores], dataset: Dataset, split: str) -> list[dict[str, Any]]:
     """Each one's metrics on the classes that all have, with its `interval` and its `difference` from the first."""
-    classes = [name for name in CLASSES if all(name in scores.classes for scores in files)]
+    classes = [name for name in dataset.classes if all(name in scores.classes for scores in files)]
     if not classes:
-        raise UserError("These scores files have no class in common. Evaluate them one at a time.")
+        raise UserError(
+            "These scores files have no class in common with one another and the dataset. Evaluate them one at a time."
+        )
     ids = dataset.ids(split)
-    truth = dataset.labels(split, ids).activities[:, [COLUMN[name] for name in classes]]
+    truth = dataset.labels(split, ids).of(classes)
     results: list[dict[str, Any]] = []
     maps = []
     for scores in files:

@@ -7,9 +7,9 @@ import numpy as np
 
 from road_aar.data.dataset import Dataset
 from road_aar.data.splits import sha256
-from road_aar.errors import UserError
+from road_aar.errors import UserError, listing
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import AGENTS, COLUMN, classes_of
+from road_aar.taxonomy import AGENTS, classes_of
 
 
 def average_precisions(truth: np.ndarray, scores: np.ndarray) -> list[float | None]:
@@ -50,7 +50,7 @@ def mean_average_precision(truth: np.ndarray, scores: np.ndarray) -> float | Non
 def evaluate(scores: Scores, dataset: Dataset, split: str) -> dict[str, Any]:
     """mAP over the classes in `scores`, each agent's mAP and each class's AP, with what they rest on."""
     ids = dataset.ids(split)
-    truth = dataset.labels(split, ids).activities[:, [COLUMN[name] for name in scores.classes]]
+    truth = dataset.labels(split, ids).of(scores.classes)
     per_class = dict(zip(scores.classes, average_precisions(truth, scores.table(ids, scores.classes)), strict=True))
     if not truth.any():
         raise UserError(f"None of these classes has a positive in {dataset.label_file(split)}, so there is no mAP.")
@@ -67,3 +67,19 @@ def evaluate(scores: Scores, dataset: Dataset, split: str) -> dict[str, Any]:
         "held_out": scores.about.get("held_out"),
         "filled": scores.about.get("filled", []),
     }
+
+
+def caveats(about: dict[str, Any]) -> list[str]:
+    """What a reader of these scores or metrics must know."""
+    lines = []
+    if about.get("synthetic"):
+        lines.append("These are synthetic scenes; this is not a TACO result.")
+    if about.get("held_out") is False:
+        lines.append("Not held out: a model trained on these clips.")
+    if filled := about.get("filled"):
+        lines.append(
+            f"{len(filled)} clips had no frames, and got each class's training frequency: {listing(filled, 3)}."
+        )
+    if left_out := about.get("classes_without_positives"):
+        lines.append(f"Left out of the mAP, for lack of a positive: {listing(left_out, 64)}.")
+    return lines

@@ -64,7 +64,7 @@ class Scores:
             raise UserError(f"{self.name} {' and '.join(faults)}. Check --split, or predict again.")
         return columns[[rows[clip_id] for clip_id in ids]]
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path | str) -> None:
         stream = io.BytesIO()
         about = json.dumps(self.about | {"format_version": FORMAT_VERSION})
         np.savez(
@@ -74,7 +74,7 @@ class Scores:
             scores=self.values,
             about=about,
         )
-        write_bytes(path, stream.getbuffer())
+        write_bytes(Path(path), stream.getbuffer())
 
 
 def read_scores(path: Path) -> Scores:

@@ -11,12 +11,12 @@ from road_aar.config import Config
 from road_aar.data.audit import require_disjoint
 from road_aar.data.clips import Clip, source_sizes
 from road_aar.data.dataset import Dataset
-from road_aar.data.splits import Labels, ids_name, labels_name
-from road_aar.errors import UserError, listing
+from road_aar.data.splits import Labels
 from road_aar.files import fingerprint
 from road_aar.models.card import Lineage, read_card
 from road_aar.runs import RunFolder, model_file
 from road_aar.taxonomy import CLASSES
+from road_aar.training.base_job import BaseJob, Inputs
 
 
 @dataclass
@@ -32,6 +32,8 @@ class Teaching:
 class LabelledClips:
     clips: list[Clip]
     labels: Labels
+    classes: tuple[str, ...] = CLASSES  # those that are labelled
+    synthetic: bool = False
     unlabelled: int = 0  # this many last clips have only the teachers' scores
     teaching: Teaching | None = None
 
@@ -48,7 +50,12 @@ class LabelledClips:
             np.concatenate([part.activities for part in labels]),
             np.concatenate([part.ego for part in labels]),
         )
-        return cls([clip for split in splits for clip in clips[split]], Labels(activities, ego))
+        return cls(
+            [clip for split in splits for clip in clips[split]],
+            Labels(activities, ego),
+            dataset.classes,
+            dataset.synthetic,
+        )
 
     def fingerprint(self) -> str:
         ids = [clip.id for clip in self.clips]
@@ -57,7 +64,7 @@ class LabelledClips:
 
 def validation_clips(dataset: Dataset) -> LabelledClips | None:
     """The val split, if the dataset has one."""
-    if not (dataset.has(ids_name("val")) or dataset.has(labels_name("val"))):
+    if not (dataset.has_split("val") or dataset.has_labels("val")):
         return None
     return LabelledClips.of(dataset, ["val"])
 
@@ -77,61 +84,39 @@ def config_layer(name: str, beside: Path = Path()) -> settings.Layer:
     return layer
 
 
-@dataclass
-class Job:
-    config: Config
-    run: RunFolder
-    keep: tuple[int, ...] = ()  # epochs to save beside those of `train.keep_every`
-
-    @property
-    def name(self) -> str:
-        return self.run.path.resolve().name
-
+class Job(BaseJob[Config]):
     @property
     def init_file(self) -> Path | None:
         return model_file(Path(self.config.model.init).expanduser()) if self.config.model.init else None
 
-    @property
-    def last_model(self) -> Path:
-        return self.run.model_file(self.config.train.epochs)
-
-    @property
-    def finished(self) -> bool:
-        return self.last_model.exists()
-
     def parent_among(self, jobs: Sequence["Job"]) -> "Job | None":
         """The job whose result this one starts from."""
         return next((job for job in jobs if self.config.model.init == str(job.last_model)), None)
-
-    def keeps(self, epoch: int) -> bool:
-        return epoch in self.keep or epoch == self.config.train.epochs or epoch % self.config.train.keep_every == 0
 
     def stream_key(self) -> str:
         """Equal for jobs that train on the same batches."""
         config, train = self.config, self.config.train
         return fingerprint(asdict(config.input), asdict(config.augment), train.splits, train.seed, train.batch_size)
 
-    def inputs(self, training: LabelledClips) -> dict[str, str | None]:
+    def inputs(self, training: LabelledClips) -> Inputs:
         return {
             "the training clips or their labels": training.fingerprint(),
             "the model to start from": read_card(self.init_file).digest if self.init_file else None,
             "the teachers": training.teaching.teachers if training.teaching else None,
         }
 
-    def require_resumable(self, training: LabelledClips) -> None:
-        self.run.require_same(self.config, self.inputs(training))
-        kept = self.run.kept_epochs()
-        if passed := [epoch for epoch in self.keep if epoch < max(kept, default=0) and epoch not in kept]:
-            raise UserError(f"{self.run.path} did not keep epoch {listing(passed)}. It has {listing(kept, 20)}.")
-
     def lineage(self, training: LabelledClips) -> Lineage:
         before = [read_card(self.init_file).lineage] if self.init_file else []
         before += training.teaching.lineages if training.teaching else []
+        sources = [clip.source(self.config.input.read_size) for clip in training.clips[: training.labelled]]
         return Lineage(
             splits=sorted(set(self.config.train.splits).union(*(each.splits for each in before))),
             clips=sorted({clip.id for clip in training.clips}.union(*(each.clips for each in before))),
             assumed_splits=sorted({split for each in before for split in each.assumed_splits}),
             sources=source_sizes(training.clips, self.config.input.read_size),
+            seconds=float(np.quantile([source.times[-1] for source in sources], 0.9, method="higher")),
+            fps=float(np.median([source.fps for source in sources])),
+            synthetic=training.synthetic,
             frequencies=dict(
                 zip(CLASSES, training.labels.activities[: training.labelled].mean(0).tolist(), strict=True)
             ),

@@ -1,114 +1,86 @@
-"""The training loop. Models that see the same batches through the same trunk train in one pass."""
+"""The training loop, for any models that learn from the same batches."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
-from road_aar import hardware, processes
-from road_aar.inference.engine import Engine
-from road_aar.models.action_slot import ActionSlot
-from road_aar.models.folding import folded
+from road_aar import processes, stopping
 from road_aar.progress import progress
-from road_aar.scoring.metrics import mean_average_precision
-from road_aar.training.batches import Batches
-from road_aar.training.calibration import load_calibrated_trunk
-from road_aar.training.jobs import Job, LabelledClips
-from road_aar.training.learner import Learner
-from road_aar.training.start import initial_model
+from road_aar.training.learner import Learner, Validation
 
 log = logging.getLogger(__name__)
+
+L = TypeVar("L", bound=Learner)
+# Validates some learners. It calls its second argument often, which ends it if the user has asked to stop.
+Validate = Callable[[Sequence[L], Callable[[], None]], Sequence[Validation]]
 
 _SAVE_SECONDS = 600
 
 
-def train_together(
-    jobs: Sequence[Job], training: LabelledClips, validation: LabelledClips | None, precision: str
+def run_loop(
+    learners: Sequence[L], stream: Callable[[range], Generator[Any, None, None]], validate: Validate[L] | None
 ) -> None:
-    """Train or resume jobs that have one `stream_key`. Each ends with the weights that it would reach alone."""
-    device = hardware.device()
-    precision = hardware.choose_precision(precision, device)
-    batches = Batches(training, jobs[0].config)
-    learners = [Learner(job, _starting_model(job, training), batches, job.lineage(training), precision) for job in jobs]
-    # Only a fixed trunk can be shared, and it is shared by those whose trunks are equal.
-    keys = {learner: learner.model.trunk_key() for learner in learners if learner.model.trunk_is_fixed}
-    owners = {key: learner.model for learner, key in keys.items()}
-    trunks = {key: folded(model.trunk, model.backbone) for key, model in owners.items()}
+    """Train or resume. `stream` gives the batches of some steps."""
     steps = range(min(learner.step for learner in learners), max(learner.steps for learner in learners))
-    _announce(learners, training, steps.start, f"{device.type} in {precision}")
+    first, names = learners[0], ", ".join(learner.job.name for learner in learners)
+    start = f"Resuming {names} at step {steps.start + 1}" if steps.start else f"Training {names}"
+    log.info("%s: %d clips, on %s in %s", start, len(first.order.ids), first.device.type, first.precision)
     saved = time.monotonic()
     with (
-        closing(batches.stream(steps, device)) as stream,
+        stopping.put_off() as check,
+        closing(stream(steps)) as batches,
         progress("training", steps.stop, "step", steps.start) as bar,
     ):
-        for batch in stream:
-            due = [learner for learner in learners if learner.step == batch.step < learner.steps]
-            with hardware.autocast(precision, device):
-                needed = {keys[learner] for learner in due if learner in keys}
-                features = {key: trunks[key].in_passes(batch.frames) for key in needed}
+        _end_epochs(learners, validate, check)
+        for step, batch in zip(steps, batches, strict=True):
+            due = [learner for learner in learners if learner.step == step < learner.steps]
             for learner in due:
-                learner.learn(batch, features[keys[learner]] if learner in keys else None)
+                learner.learn(batch)
             bar.update()
-            if (batch.step + 1) % batches.steps_per_epoch == 0:
-                _end_epoch(due, (batch.step + 1) // batches.steps_per_epoch, validation, precision)
+            try:
+                check()
+            except KeyboardInterrupt:
+                _save(due)
+                raise
+            # The state is saved before an epoch is recorded, so a restart can always record it again.
+            if (step + 1) % first.order.steps_per_epoch == 0:
+                _save(due)
+                _end_epochs(due, validate, check)
                 saved = time.monotonic()
             elif processes.is_main() and time.monotonic() - saved > _SAVE_SECONDS:
                 for learner in due:
                     learner.save_state()
                 saved = time.monotonic()
+    for learner in learners if processes.is_main() else ():
+        learner.job.run.earlier_state_file.unlink(missing_ok=True)
     processes.accelerator().free_memory()
 
 
-def _starting_model(job: Job, training: LabelledClips) -> ActionSlot:
-    if job.run.state_file.exists():
-        return ActionSlot(job.config)
-    model = processes.main_first(lambda: initial_model(job))
-    if job.config.trunk_mode == "calibrated":
-        load_calibrated_trunk(model.to(hardware.device()), training.clips, job.run.path.resolve().parent)
-    return model
+def _save(learners: Sequence[Learner]) -> None:
+    for learner in learners:
+        processes.on_main(learner.save_state)
 
 
-def _announce(learners: Sequence[Learner], training: LabelledClips, step: int, where: str) -> None:
-    names = ", ".join(learner.job.name for learner in learners)
-    start = f"Resuming {names} at step {step + 1}" if step else f"Training {names}"
-    log.info("%s: %d clips, on %s", start, len(training.clips), where)
-    size = learners[0].config.input.read_size
-    none = sum(not clip.masks for clip in training.clips)
-    lacking = sum(not clip.source(size).names.keys() <= clip.masks.names.keys() for clip in training.clips)
-    if lacking:
-        log.info(
-            "%d clips have no masks and %d only some; those frames have no background term.",
-            none,
-            lacking - none,
-        )
-
-
-def _end_epoch(learners: Sequence[Learner], epoch: int, validation: LabelledClips | None, precision: str) -> None:
+def _end_epochs(learners: Sequence[L], validate: Validate[L] | None, check: Callable[[], None]) -> None:
+    epochs = {learner: len(learner.history) + 1 for learner in learners if learner.epoch_is_over}
     if processes.count() > 1:
         # Statistics that are not synchronised differ between processes. The main one's are those saved.
-        for buffer in (buffer for learner in learners for buffer in learner.model.weights().buffers()):
+        for buffer in (buffer for learner in epochs for buffer in learner.model.weights().buffers()):
             torch.distributed.broadcast(buffer, 0)
-    scores: dict[Learner, dict[str, Any]] = {}
     due = [
-        learner
-        for learner in learners
-        if epoch % learner.config.train.validate_every == 0 or epoch == learner.config.train.epochs
+        each for each, epoch in epochs.items() if epoch % each.config.train.validate_every == 0 or each.job.keeps(epoch)
     ]
-    if validation and due:
-        engine = Engine((learner.model for learner in due), precision)
-        blocks = [block for _, block in engine.score(validation.clips, "middle", "validating")]
-        ids = [clip.id for clip in validation.clips]
-        for learner, values in zip(due, np.concatenate(blocks, 1), strict=True):
-            own = learner.model.own.cpu().numpy()
-            value = mean_average_precision(validation.labels.activities[:, own], values[:, own])
-            scores[learner] = {"val_mAP": value, "val_held_out": not learner.lineage.has_seen("val", ids)}
-    for learner in learners:
-        row = learner.end_epoch(scores.get(learner, {}))
-        text = f"{learner.job.name}: epoch {epoch}/{learner.config.train.epochs}, loss {row['loss']:.3f}"
-        if row.get("val_mAP") is not None:
-            text += f", val mAP {row['val_mAP']:.3f}" + ("" if row["val_held_out"] else " (not held out)")
-        log.info(text)
+    results = dict(zip(due, validate(due, check), strict=True)) if validate and due else {}
+    for learner, epoch in epochs.items():
+        row = learner.end_epoch(results.get(learner, Validation()))
+        scores = [
+            f"{key.replace('_', ' ')} {value:.3f}"
+            for key, value in row.items()
+            if key.startswith(("val_", "loss")) and isinstance(value, float)
+        ]
+        note = " (not held out)" if row.get("val_held_out") is False else ""
+        log.info("%s: epoch %d/%d, %s%s", learner.job.name, epoch, learner.config.train.epochs, ", ".join(scores), note)

@@ -1,18 +1,14 @@
 """A model's weights before its first step."""
 
-import zlib
 from pathlib import Path
 
-import numpy as np
-import torch
-
-from road_aar.config import Config
 from road_aar.errors import UserError, listing
 from road_aar.models.action_slot import ActionSlot
 from road_aar.models.card import read_card
 from road_aar.models.checkpoints import load_exactly
 from road_aar.models.saved import read_weights
 from road_aar.training.jobs import Job
+from road_aar.training.seeding import seed_torch
 
 _ARCHITECTURE = (
     "width",
@@ -22,12 +18,6 @@ _ARCHITECTURE = (
     "factorised_places",
     "context_layers",
 )
-
-
-def seed_torch(config: Config, *moment: int) -> None:
-    """Seed for one model at one moment, so that it learns the same alone as beside others."""
-    entropy = [config.train.seed, zlib.crc32(" ".join(config.classes).encode()), len(moment), *moment]
-    torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 
 def initial_model(job: Job) -> ActionSlot:

@@ -1,15 +1,12 @@
 """Training jobs from start to end: their folders, their data, and which of them train together."""
 
-import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import partial
 
 from road_aar import processes
 from road_aar.data.dataset import Dataset
+from road_aar.training.base_job import claimed
 from road_aar.training.jobs import Job, LabelledClips, validation_clips
-
-log = logging.getLogger(__name__)
 
 
 def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -30,22 +27,8 @@ def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> Non
 
 def train_group(jobs: Sequence[Job], dataset: Dataset, precision: str, training: LabelledClips) -> None:
     validation = processes.on_main(lambda: validation_clips(dataset))
-    with ExitStack() as locks:
-        if left := processes.on_main(lambda: _claim(jobs, training, locks)):
-            from road_aar.training.loop import train_together
+    with claimed(jobs, lambda job: job.inputs(training)) as left:
+        if left:
+            from road_aar.training.together import train_together
 
             train_together(left, training, validation, precision)
-
-
-def _claim(jobs: Sequence[Job], training: LabelledClips, locks: ExitStack) -> list[Job]:
-    """Lock and describe the folders of the jobs that have work left, and return those jobs."""
-    for job in jobs:
-        job.require_resumable(training)
-        if job.finished:
-            log.info("%s is trained already.", job.name)
-    left = [job for job in jobs if not job.finished]
-    for job in left:
-        locks.enter_context(job.run.locked())
-        job.require_resumable(training)  # again, now that nobody else can write
-        job.run.describe(job.config, job.inputs(training))
-    return left

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from road_aar.data import splits
-from road_aar.data.dataset import Dataset
+from road_aar.data.taco import TacoDataset
 from road_aar.errors import UserError
 from tests.support import SHARED, edit_json, ids_of, needs_shared
 
@@ -13,7 +13,7 @@ from tests.support import SHARED, edit_json, ids_of, needs_shared
 def download(tmp_path):
     """A TACO download, which has towns and no split files."""
     (tmp_path / "taco" / "ap_Town01").mkdir(parents=True)
-    return Dataset(tmp_path / "taco")
+    return TacoDataset(tmp_path / "taco")
 
 
 @needs_shared
@@ -77,4 +77,4 @@ def test_a_faulty_label_is_named(refused, data, entry):
 def test_split_files_as_windows_saves_them(data, encoding):
     ids = ids_of(data, "val")
     (data / "taco_val_data.json").write_text(json.dumps(ids, indent=2), encoding, newline="\r\n")
-    assert Dataset(data).ids("val") == ids
+    assert TacoDataset(data).ids("val") == ids

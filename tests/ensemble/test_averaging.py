@@ -5,7 +5,7 @@ import pytest
 import torch
 import yaml
 
-from road_aar.data.dataset import Dataset
+from road_aar.data.taco import TacoDataset
 from road_aar.models.saved import load_model
 from road_aar.runs import RunFolder
 from road_aar.scoring.scores import read_scores
@@ -22,7 +22,7 @@ def test_weights_are_the_mean_and_statistics_are_the_mean_networks(cli, trained,
 
     norm, seen = next(each for each in mean.modules() if isinstance(each, torch.nn.BatchNorm2d)), []
     norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    mean(torch.cat(list(middle_windows(Dataset(scenes).clips("train"), mean, ""))))
+    mean(torch.cat(list(middle_windows(TacoDataset(scenes).clips("train"), mean, ""))))
     values = torch.cat(seen).movedim(1, 0).flatten(1)
     assert norm.running_mean == pytest.approx(values.mean(1), abs=1e-4)
     assert norm.running_var == pytest.approx(values.var(1, correction=0), rel=1e-3)

@@ -3,8 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
-from road_aar.data import clips as clips_module
-from road_aar.data.dataset import Dataset
+from road_aar.data import sources
+from road_aar.data.taco import TacoDataset
 from road_aar.inference.engine import Engine
 from road_aar.models.action_slot import Trunk
 from road_aar.models.saved import load_model
@@ -23,11 +23,11 @@ def test_scores_are_the_mean_probability_of_all_windows(cli, trained, scenes, tm
 
 def test_many_models_decode_once_and_run_each_distinct_trunk_once(finished, scenes, monkeypatch):
     models = [load_model(model_file(run)) for run in sorted((finished / "runs").iterdir())]
-    clips = Dataset(scenes).clips("val")[:1]
+    clips = TacoDataset(scenes).clips("val")[:1]
     alone = [next(Engine([model], "fp32").score(clips, "all", ""))[1][0] for model in models]
     decoded, passes = [], []
-    read, forward = clips_module.read_frame, Trunk.forward
-    monkeypatch.setattr(clips_module, "read_frame", lambda path, size: decoded.append(path) or read(path, size))
+    read, forward = sources.read_frame, Trunk.forward
+    monkeypatch.setattr(sources, "read_frame", lambda path, size: decoded.append(path) or read(path, size))
     monkeypatch.setattr(Trunk, "forward", lambda self, frames: passes.append(frames.shape[1]) or forward(self, frames))
     assert np.array_equal(next(Engine(models, "fp32").score(clips, "all", ""))[1], alone)
     assert len(decoded) == len(set(decoded)) == 18
@@ -40,5 +40,5 @@ def test_large_logits_keep_their_ranking_in_bfloat16(trained, scenes):
     model.head.slots.weight_parts.data.zero_()
     model.head.mass_gain.data.zero_()
     model.head.bias.data = torch.linspace(8, 12, 64)
-    _, scores = next(Engine([model], "bf16").score(Dataset(scenes).clips("val")[:1], "middle", ""))
+    _, scores = next(Engine([model], "bf16").score(TacoDataset(scenes).clips("val")[:1], "middle", ""))
     assert (np.diff(scores[0, 0]) > 0).all()

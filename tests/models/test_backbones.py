@@ -13,7 +13,6 @@ from road_aar.models.backbones import BACKBONES, build_backbone
 from road_aar.models.backbones.video_transformer import resize_positions
 from road_aar.models.card import Lineage
 from road_aar.models.saved import load_model, save_model
-from road_aar.training.learner import synchronise_batch_norm
 
 # A plain CNN, one with fused norms and activations, a ViT, and one that cannot be cut into stages.
 TIMM = ["timm:resnet18", "timm:test_efficientnet", "timm:test_vit", "timm:levit_conv_128s"]
@@ -102,7 +101,7 @@ def test_synchronised_batch_norm_covers_what_trains_and_keeps_the_function(name)
     model = model_of(name, 2, (32, 96), "model.weights=pretrained").eval()
     frames, keys = clips(model), list(model.weights().state_dict())
     before = model(frames).activities
-    synchronise_batch_norm(model)
+    model.synchronise_batch_norm()
     assert torch.equal(model(frames).activities, before)
     assert list(model.weights().state_dict()) == keys
     for norm in (module for module in model.weights().modules() if hasattr(module, "running_mean")):

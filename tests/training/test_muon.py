@@ -38,6 +38,6 @@ def test_steps_follow_torchs_muon():
 @pytest.mark.parametrize(("pretrained", "matrices"), [(True, 1), (False, 2)])
 def test_muon_leaves_pretrained_weights_to_adamw(pretrained, matrices):
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Linear(4, 4))
-    optimisers = build_optimisers(model, model[0], TrainConfig(muon=True), pretrained=pretrained)
+    optimisers = build_optimisers(model, TrainConfig(muon=True), model[0], pretrained=pretrained)
     counts = {name: sum(len(group["params"]) for group in each.param_groups) for name, each in optimisers.items()}
     assert counts == {"muon": matrices, "adamw": 4 - matrices}

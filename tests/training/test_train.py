@@ -2,12 +2,14 @@ import errno
 import json
 import os
 import shutil
+import signal
+import sys
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from road_aar.config import load_config
-from road_aar.data.dataset import Dataset
+from road_aar.data.taco import TacoDataset
 from road_aar.runs import RunFolder
 from road_aar.training import loop
 from road_aar.training.jobs import Job
@@ -34,7 +36,7 @@ def contents(run):
 
 def test_a_run_folder_has_its_record(trained):
     assert RunFolder(trained).kept_epochs() == [1, 2]
-    assert RunFolder(trained).config() == load_config("tiny", SMALL)
+    assert load_config(str(trained / "config.yaml")) == load_config("tiny", SMALL)
     assert "torch" in json.loads((trained / "run.json").read_text())["versions"]
     board = EventAccumulator(str(trained / "tensorboard")).Reload()
     assert [event.value for event in board.Scalars("loss")] == pytest.approx([row["loss"] for row in history(trained)])
@@ -67,22 +69,48 @@ def test_two_and_two_epochs_are_four(cli, train, tmp_path):
     assert weights_digest(tmp_path / "other") != weights_digest(tmp_path / "whole")
 
 
-def test_a_run_resumes_exactly_from_the_middle_of_an_epoch(cli, train, tmp_path, monkeypatch):
-    cli(*train("whole"))
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("step", [2, 3])  # an epoch's last step, and one in the middle
+def test_a_signal_saves_the_step_in_hand(cli, train, trained, tmp_path, monkeypatch, number, step):
     learn = Learner.learn
 
-    def interrupted(self, batch, features):
-        if batch.step == 4:
-            raise KeyboardInterrupt
-        learn(self, batch, features)
+    def signalled(self, batch):
+        if batch.step == step:
+            signal.raise_signal(number)
+        learn(self, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "learn", interrupted)
-        patch.setattr(loop, "_SAVE_SECONDS", 0)
+        patch.setattr(Learner, "learn", signalled)
         cli(*train("parts"), status=130)
-    assert "at step 5" in cli(*train("parts")).err
-    assert weights_digest(tmp_path / "parts") == weights_digest(tmp_path / "whole")
-    assert history(tmp_path / "parts") == history(tmp_path / "whole")
+    assert f"at step {step + 2}" in cli(*train("parts")).err
+    assert weights_digest(tmp_path / "parts") == weights_digest(trained)
+    assert history(tmp_path / "parts") == history(trained)
+
+
+@pytest.mark.parametrize("damage", ["cut", "changed"])
+def test_the_state_before_stands_in_for_a_damaged_one(cli, refused, train, trained, tmp_path, monkeypatch, damage):
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "_SAVE_SECONDS", 0)
+        learn = Learner.learn
+        patch.setattr(Learner, "learn", lambda self, batch: learn(self, batch) if batch.step < 5 else sys.exit())
+        with pytest.raises(SystemExit):
+            cli(*train("a"))
+    state = tmp_path / "a/state.pt"
+    content = state.read_bytes()
+    middle = len(content) // 2
+    state.write_bytes(content[:middle] + (b"" if damage == "cut" else b"\1" * 999 + content[middle + 999 :]))
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    assert "resumes from state-before.pt" in cli(*train("a")).err
+    assert weights_digest(tmp_path / "a") == weights_digest(trained)
+    (tmp_path / "b/state-before.pt").write_bytes(b"")
+    assert "state.pt is damaged" in refused(*train("b"))
+
+
+def test_a_last_model_that_is_deleted_is_written_again(cli, train, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "a")
+    RunFolder(run).model_file(2).unlink()
+    cli(*train("a"))
+    assert weights_digest(run) == weights_digest(trained)
 
 
 def test_workers_do_not_change_the_weights(cli, train, trained, tmp_path, monkeypatch):
@@ -103,9 +131,9 @@ def test_branches_learn_together_what_they_learn_alone(scenes, trained, tmp_path
         return Job(load_config("tiny", settings), RunFolder(tmp_path / folder / branch))
 
     branches = {"vehicle_group": 1, "pedestrian_single": 2}
-    train_jobs([job("together", *branch) for branch in branches.items()], Dataset(scenes))
+    train_jobs([job("together", *branch) for branch in branches.items()], TacoDataset(scenes))
     for branch, epochs in branches.items():
-        train_jobs([job("alone", branch, epochs)], Dataset(scenes))
+        train_jobs([job("alone", branch, epochs)], TacoDataset(scenes))
         assert weights_digest(tmp_path / "alone" / branch) == weights_digest(tmp_path / "together" / branch)
 
 
@@ -134,7 +162,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(cli, refused, train, tmp_path, m
     state = (tmp_path / "a" / "state.pt").read_bytes()
 
     def full(descriptor):
-        if os.fstat(descriptor).st_size > len(state) / 2:
+        if os.fstat(descriptor).st_size > len(state) * 0.8:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
@@ -148,7 +176,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(cli, refused, train, tmp_path, m
 def test_a_loss_that_turns_nan_names_its_step_and_clips(cli, refused, train, tmp_path, monkeypatch):
     cli(*train("a", *FOUR, "train.epochs=1"))
     state = (tmp_path / "a" / "state.pt").read_bytes()
-    monkeypatch.setattr(Learner, "learning_rate", lambda self: float("inf"))
+    monkeypatch.setattr("road_aar.training.learner.learning_rate", lambda *_: 1e30)
     message = refused(*train("a", *FOUR))
     assert "NaN or infinite at step 5 (epoch 2), on clips synthetic_0/train_0/" in message
     assert (tmp_path / "a" / "state.pt").read_bytes() == state

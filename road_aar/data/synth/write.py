@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from road_aar import processes
-from road_aar.config import LABELLED_SPLITS, MAX_SIDE
+from road_aar.config import LABELLED_SPLITS
 from road_aar.data.clips import COPIES, MASKS, clip_folder
 from road_aar.data.dataset import SYNTHETIC_MARKER, Dataset
 from road_aar.data.frames import Size
 from road_aar.data.splits import SPLITS, ids_name, labels_name
 from road_aar.data.synth.render import render
 from road_aar.data.synth.scene import make_scene
+from road_aar.data.taco import TacoDataset
 from road_aar.errors import UserError
 from road_aar.files import PARTIAL, fingerprint, read_json, require_writable, write_bytes, write_json
+from road_aar.limits import MAX_SIDE
 from road_aar.progress import progress
 from road_aar.taxonomy import ACTIVITIES, EGO_ACTIONS
 
@@ -47,7 +49,7 @@ def synthesise(
             f"Synthetic scenes need a clip or more per split, 2 to 10000 frames, sides of 16 to {MAX_SIDE} "
             "pixels, and a seed of 0 or more."
         )
-    source = Dataset(root, splits_folder) if splits_folder else None
+    source = TacoDataset(root, splits_folder) if splits_folder else None
     tables = {
         split: _listed_labels(source, split, seed) if source else _random_labels(split, count, seed)
         for split, count in zip(SPLITS, clips, strict=True)
@@ -64,7 +66,7 @@ def synthesise(
             write_bytes(root / name, source.split_file(name).read_bytes())
         else:
             write_json(root / name, content)
-    return Dataset(root)
+    return TacoDataset(root)
 
 
 def _claim(root: Path, description: dict[str, object]) -> None:
@@ -100,7 +102,7 @@ def _random_labels(split: str, count: int, seed: int) -> dict[str, Label]:
     return {clip_id: _random_label(clip_id, seed) for clip_id in ids}
 
 
-def _listed_labels(source: Dataset, split: str, seed: int) -> dict[str, Label]:
+def _listed_labels(source: TacoDataset, split: str, seed: int) -> dict[str, Label]:
     ids = source.ids(split)
     if split not in LABELLED_SPLITS:
         return {clip_id: _random_label(clip_id, seed) for clip_id in ids}

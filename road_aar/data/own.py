@@ -1,0 +1,88 @@
+"""A user's own clips, listed in a CSV; and the choice between that and TACO's layout."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from road_aar.data.clips import Clip
+from road_aar.data.dataset import Dataset
+from road_aar.data.manifest import Row, read_manifest
+from road_aar.data.sources import FPS
+from road_aar.data.splits import Labels
+from road_aar.data.taco import TacoDataset
+from road_aar.errors import UserError
+from road_aar.taxonomy import CLASSES, NO_EGO
+
+
+def open_dataset(root: Path, splits_folder: Path | None = None, *, skip_missing: bool = False) -> Dataset:
+    if not root.is_file() and root.suffix.lower() not in (".csv", ".tsv"):
+        return TacoDataset(root, splits_folder, skip_missing=skip_missing)
+    if splits_folder:
+        raise UserError(f"{root} has a split column of its own. Leave --splits out.")
+    if not root.is_file():
+        raise UserError(f"There is no file {root}. Check --data.")
+    return OwnDataset(root, skip_missing=skip_missing)
+
+
+class OwnDataset(Dataset):
+    """A clip's id is its path as the CSV has it. The dataset's classes are those that the CSV names."""
+
+    def __init__(self, root: Path, *, skip_missing: bool = False) -> None:
+        super().__init__(root, skip_missing=skip_missing)
+        by_place: dict[str, Row] = {}
+        for row in read_manifest(root):
+            # Rows for one clip add up, however its path is spelled.
+            first = by_place.setdefault(os.path.realpath(self._place(row.path)), row)
+            for key, unset in (("split", None), ("ego", NO_EGO), ("masks", ""), ("fps", None)):
+                if getattr(first, key) == unset:
+                    setattr(first, key, getattr(row, key))
+                if getattr(row, key) not in (unset, getattr(first, key)):
+                    raise UserError(f"{root}: rows {first.number} and {row.number} are one clip, but differ in {key}.")
+            first.activities |= row.activities
+        self._rows = {unicodedata.normalize("NFC", _plain(row.path).as_posix()): row for row in by_place.values()}
+        named = {name for row in self._rows.values() for name in row.activities}
+        self.classes = tuple(name for name in CLASSES if name in named) or CLASSES
+
+    def has_split(self, split: str) -> bool:
+        return any(row.split == split for row in self._rows.values())
+
+    def has_labels(self, split: str) -> bool:
+        return any(row.split == split and row.activities for row in self._rows.values())
+
+    def ids(self, split: str) -> list[str]:
+        if not self.has_split(split):
+            raise UserError(f"{self.root} has no {split} clips. Put {split} in the split column of some rows.")
+        return [clip_id for clip_id, row in self._rows.items() if row.split == split]
+
+    def label_file(self, split: str) -> Path:
+        if not self.has_labels(split):
+            raise UserError(f"No {split} row of {self.root} has an activity, so the split has no labels.")
+        return self.root
+
+    def labels(self, split: str, ids: Sequence[str]) -> Labels:
+        self.label_file(split)
+        rows = [self._rows[clip_id] for clip_id in ids]
+        return Labels(
+            np.array([[name in row.activities for name in CLASSES] for row in rows]),
+            np.array([row.ego for row in rows], np.int64),
+        )
+
+    def clip(self, clip_id: str) -> Clip:
+        row = self._rows[clip_id]
+        masks = self._place(row.masks) if row.masks else None
+        if masks and not masks.is_dir():
+            raise UserError(f"{self.root}: row {row.number}: there is no folder of masks {masks}.")
+        return Clip(clip_id, self._place(row.path), row.fps or FPS, masks)
+
+    def _place(self, text: str) -> Path:
+        """From the CSV's folder. macOS stores accents in another form than they are typed in."""
+        forms = [text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
+        places = [self.root.parent / os.path.expanduser(_plain(form)) for form in forms]  # noqa: PTH111 (Path's raises)
+        return next((place for place in places if place.exists()), places[0])
+
+
+def _plain(text: str) -> Path:
+    return Path(text.replace("\\", "/"))

@@ -1,0 +1,93 @@
+"""A saved model for other runtimes: ONNX or `torch.export`, from uint8 frames to probabilities."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from road_aar.errors import UserError
+from road_aar.files import replacing
+from road_aar.models.action_slot import ActionSlot
+from road_aar.models.card import read_card
+from road_aar.models.folding import folded
+from road_aar.models.saved import load_model
+from road_aar.scoring.thresholds import DEFAULT
+
+TOLERANCE = 1e-3
+Runner = Callable[[np.ndarray], np.ndarray]
+
+
+class _Whole(nn.Module):
+    def __init__(self, model: ActionSlot) -> None:
+        super().__init__()
+        self.network = folded(nn.Sequential(model.trunk, model.tail, model.head), model.backbone)
+        self.columns = model.own.tolist()
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.network(frames).activities[:, self.columns].sigmoid()
+
+
+def export(path: Path, out: Path) -> float:
+    """Write `out`, a .onnx or .pt2 file, if it gives the model's scores. Returns the largest difference."""
+    write = {".onnx": _onnx, ".pt2": _program}.get(out.suffix.lower())
+    if not write:
+        raise UserError(f"--out must end in .onnx, or in .pt2 for torch.export; {out.name} does not.")
+    card, model = read_card(path), load_model(path)
+    classes, seen = card.config.classes, card.config.input
+    about = {
+        "classes": json.dumps(classes),
+        "thresholds": json.dumps([card.thresholds.get(name, DEFAULT) for name in classes]),
+        "seconds": json.dumps(card.lineage.seconds),
+    }
+    frames = torch.randint(256, (2, seen.frames, *seen.size, 3), generator=torch.Generator().manual_seed(0)).byte()
+    with replacing(out) as partial, torch.no_grad():
+        # The exporters' warnings are about their own insides. The comparison below is what counts.
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.export.export(
+                _Whole(model).eval(), (frames,), dynamic_shapes=[{0: torch.export.Dim("clips")}]
+            )
+            run = write(program, about, partial)
+        # Other frames and another batch size than it was traced with: ramps that drift, under some noise.
+        ramps = (
+            torch.arange(seen.size[1])[:, None] * torch.tensor([1, 2, 3])
+            + 9 * torch.arange(seen.frames)[:, None, None, None]
+        )
+        frames = (ramps % 224 + frames[:1] // 8).byte()
+        expected = model(frames).activities[:, model.own].sigmoid().numpy()
+        difference = float(np.abs(run(frames.numpy()) - expected).max())
+        if not difference <= TOLERANCE:
+            raise UserError(
+                f"The exported scores differ from the model's by {difference:.2g}, so {out} was not written."
+            )
+    return difference
+
+
+def _program(program: torch.export.ExportedProgram, about: dict[str, str], path: Path) -> Runner:
+    program.example_inputs = None  # or the file would hold the frames that it was traced with
+    with path.open("wb") as stream:
+        torch.export.save(program, stream, extra_files=about)
+    with path.open("rb") as stream:
+        module = torch.export.load(stream).module()
+    return lambda frames: module(torch.from_numpy(frames)).numpy()
+
+
+def _onnx(program: torch.export.ExportedProgram, about: dict[str, str], path: Path) -> Runner:
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError as error:
+        raise UserError('ONNX needs the export extra. In the project\'s folder: pip install ".[export]"') from error
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    converted = torch.onnx.export(program, input_names=["frames"], output_names=["scores"], verbose=False)
+    assert converted is not None
+    converted.model.metadata_props.update(about)
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    path.write_bytes(converted.model_proto.SerializeToString())
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda frames: session.run(None, {"frames": frames})[0]

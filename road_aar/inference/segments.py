@@ -1,0 +1,83 @@
+"""Cutting footage into overlapping segments of some seconds, and streaming their frames."""
+
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from road_aar.data.clips import Clip
+from road_aar.data.frames import Size
+from road_aar.data.sources import Source, shown_at
+from road_aar.data.windows import windows
+from road_aar.inference.engine import Decoded
+
+# Frames are taken on this grid of seconds, where copies of a video at 10, 20, 30 and 60 a second show the same.
+_GRID = 0.1
+
+
+class Segment(NamedTuple):
+    start: float
+    end: float
+
+
+def segments(duration: float, seconds: float) -> list[Segment]:
+    """Each overlaps the one before by half. The last ends with the footage."""
+    if duration <= seconds + 2e-3:
+        return [Segment(0.0, round(duration, 3))]
+    # Copies at different rates differ in where their last frame ends, by less than a step of the grid.
+    last = np.floor((duration - seconds - 2e-3) / _GRID) * _GRID
+    starts = [*np.arange(0, last - 1e-6, seconds / 2), last]
+    return [Segment(round(float(start), 3), round(float(start + seconds), 3)) for start in starts]
+
+
+def positions(source: Source, segment: Segment, seconds: float, length: int, sampling: str) -> np.ndarray:
+    """The segment's windows, (windows, length). Footage of one segment is a clip, as in `predict`."""
+    if source.times[-1] <= seconds + 2e-3:
+        return windows(len(source), length, sampling)
+    step = seconds / length
+    times = segment.start + step * (np.arange(length) + 0.5)
+    return shown_at(source, np.floor(times / _GRID + 1e-2) * _GRID if step >= _GRID else times)[None]
+
+
+def decoded_blocks(
+    clip: Clip, blocks: Sequence[Sequence[Segment]], seconds: float, lengths: Mapping[Size, set[int]], sampling: str
+) -> Generator[Decoded, None, None]:
+    """Decodes each frame once, one block ahead, and holds only those that a later block needs."""
+    with ExitStack() as stack:
+        streams = {
+            size: stack.enter_context(closing(_blocks(clip.source(size), size, blocks, seconds, of_size, sampling)))
+            for size, of_size in lengths.items()
+        }
+        pool = stack.enter_context(ThreadPoolExecutor(1))
+
+        def decode() -> Decoded:
+            return {size: next(stream) for size, stream in streams.items()}
+
+        ahead = pool.submit(decode)
+        for left in reversed(range(len(blocks))):
+            decoded = ahead.result()
+            if left:
+                ahead = pool.submit(decode)
+            yield decoded
+
+
+def _blocks(
+    source: Source, size: Size, blocks: Sequence[Sequence[Segment]], seconds: float, lengths: set[int], sampling: str
+) -> Generator[tuple[torch.Tensor, dict[int, list[np.ndarray]]], None, None]:
+    chosen = [
+        {n: [positions(source, each, seconds, n, sampling) for each in block] for n in lengths} for block in blocks
+    ]
+    needed = [np.unique(np.concatenate([each.ravel() for part in block.values() for each in part])) for block in chosen]
+    order = np.unique(np.concatenate(needed)).tolist()
+    held: dict[int, np.ndarray] = {}
+    with closing(source.stream(order, size)) as frames:
+        coming = zip(order, frames, strict=True)
+        for block, wanted in zip(chosen, needed, strict=True):
+            held = {position: frame for position, frame in held.items() if position >= wanted[0]}
+            while wanted[-1] not in held:
+                held.update([next(coming)])
+            stacked = torch.from_numpy(np.stack([held[position] for position in wanted]))
+            yield stacked, {n: [np.searchsorted(wanted, each) for each in part] for n, part in block.items()}

@@ -1,0 +1,34 @@
+"""The limits on input, all far above real use. docs/formats.md lists them."""
+
+from pathlib import Path
+
+from road_aar.errors import UserError
+
+MAX_WINDOW = 256  # frames that a model sees at once
+MAX_SIDE = 4096  # pixels, as a model sees them
+MAX_STORED_SIDE = 8192  # pixels, of an image or video
+MAX_VIDEO_FRAMES = 2_000_000
+MAX_VIDEO_SECONDS = 48 * 3600
+MAX_YAML_BYTES = 2**20
+MAX_YAML_NODES = 20_000  # with aliases written out
+MAX_YAML_DEPTH = 20
+MAX_MEMBERS = 1000  # of a recipe
+MAX_TABLE_BYTES = 2**27  # a CSV or JSON file
+MAX_SCORES_BYTES = 2**30  # unpacked
+MAX_EVENTS = 50_000_000  # read at once
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    """A file's content. It may be a pipe, whose size is not known beforehand."""
+    with path.open("rb") as stream:
+        content = stream.read(limit + 1)
+    if len(content) > limit:
+        raise UserError(f"{path} is over the limit of {limit // 2**20} MB. Check that it is the right file.")
+    return content
+
+
+def require_frame_size(name: object, height: int, width: int) -> None:
+    if max(height, width) > MAX_STORED_SIDE:
+        raise UserError(
+            f"{name} is {height}x{width}, over the limit of {MAX_STORED_SIDE} pixels a side. Scale it down."
+        )

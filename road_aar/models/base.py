@@ -1,0 +1,35 @@
+"""What training and saving ask of any model."""
+
+import hashlib
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from road_aar.base_config import BaseConfig
+
+
+class Model(nn.Module):
+    config: BaseConfig
+
+    def weights(self) -> nn.Module:
+        """What is saved: each tensor once."""
+        return self
+
+    def trained_parts(self) -> list[nn.Module]:
+        return [self]
+
+    def synchronise_batch_norm(self) -> None:
+        """Make the statistics of all that trains span the processes."""
+        from timm.layers import convert_sync_batchnorm  # torch's would drop the activation of timm's fused layers
+
+        for part in self.trained_parts():
+            convert_sync_batchnorm(part)
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """A hash of names and values."""
+    hashed = hashlib.sha256()
+    for name in sorted(tensors):
+        hashed.update(name.encode())
+        hashed.update(tensors[name].detach().cpu().contiguous().numpy().data)
+    return hashed.hexdigest()[:16]

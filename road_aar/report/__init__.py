@@ -1,0 +1,1 @@
+"""Things to look at: the HTML report, the attention video and previews."""

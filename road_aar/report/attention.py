@@ -1,0 +1,108 @@
+"""A video of where the model looks: each recognised activity's attention, in its own colour."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from road_aar import hardware
+from road_aar.activities import in_words
+from road_aar.data.clips import Clip
+from road_aar.data.encoding import write_video
+from road_aar.data.frames import Size
+from road_aar.data.sources import shown_at
+from road_aar.ensemble.panel import Panel
+from road_aar.inference.recognition import Recognition, Sighting
+from road_aar.inference.segments import Segment, decoded_blocks
+from road_aar.models.action_slot import ActionSlot
+from road_aar.models.saved import load_model
+from road_aar.progress import progress
+from road_aar.report.crossroads import COLOURS, draw_crossroads
+from road_aar.taxonomy import COLUMN
+
+_WIDTH, _FPS, _LINE = 768, 10, 22
+
+
+def write_attention(
+    panel: Panel, seconds: float, clip: Clip, result: Recognition, sightings: Sequence[Sighting], out: Path
+) -> None:
+    """In an ensemble, each class's attention is that of the first model that has the class."""
+    load = cache(lambda path: load_model(path).to(hardware.device()))
+    owners = {
+        name: path
+        for path, card in reversed([*zip(panel.files.values(), panel.cards, strict=True)])
+        for name in card.config.classes
+    }
+    height, width = panel.cards[0].config.input.size
+    size = round(_WIDTH * height / width), _WIDTH
+    write_video(_pictures(lambda name: load(owners[name]), panel, seconds, clip, result, sightings, size), out, _FPS)
+
+
+def _pictures(
+    model_of: Callable[[str], ActionSlot],
+    panel: Panel,
+    seconds: float,
+    clip: Clip,
+    result: Recognition,
+    sightings: Sequence[Sighting],
+    size: Size,
+) -> Iterator[Image.Image]:
+    source, spans = clip.source(size), [Segment(*span) for span in result.segments]
+    times = np.arange(max(1, round(source.times[-1] * _FPS))) / _FPS
+    # A moment is shown with the segment whose middle is nearest.
+    middles = np.mean(spans, 1)
+    nearest, shown = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)
+    lengths: dict[Size, set[int]] = {}
+    for seen in (card.config.input for card in panel.cards):
+        lengths.setdefault(seen.read_size, set()).add(seen.frames)
+    with (
+        closing(source.stream(np.unique(shown).tolist(), size)) as frames,
+        closing(decoded_blocks(clip, [[span] for span in spans], seconds, lengths, "middle")) as windows,
+        progress("drawing", len(times), "frame") as bar,
+    ):
+        colours: dict[str, int] = {}
+        for number, (span, decoded) in enumerate(zip(spans, windows, strict=True)):
+            scores = dict(zip(result.classes, result.timeline[number], strict=True))
+            present = {each.activity for each in sightings if each.start <= span.start and span.end <= each.end}
+            names = sorted(present, key=lambda name: -scores[name])[: len(COLOURS)]
+            colours = {name: index for name, index in colours.items() if name in names}  # each keeps its own
+            maps: dict[str, np.ndarray] = {}
+            for name in names:
+                colours.setdefault(name, min(set(range(len(COLOURS))) - set(colours.values()), default=0))
+            for model in dict.fromkeys(map(model_of, names)):
+                stacked, rows = decoded[model.config.input.read_size]
+                with torch.inference_mode():
+                    attention = model(stacked[rows[model.config.input.frames][0]].to(model.own.device)).attention[0]
+                maps |= {name: attention[COLUMN[name]].cpu().numpy() for name in names if model_of(name) is model}
+            page = _page({name: (scores[name], colours[name]) for name in names}, size)
+            for index in np.flatnonzero(nearest == number):
+                if index == 0 or shown[index] != shown[index - 1]:
+                    frame = Image.fromarray(next(frames))
+                share = (times[index] - span.start) / (span.end - span.start)
+                page.paste(frame)
+                for name, values in maps.items():
+                    page.paste(COLOURS[colours[name]], (0, 0), _opacity(values, share, size))
+                yield page
+                bar.update()
+
+
+def _opacity(attention: np.ndarray, share: float, size: Size) -> Image.Image:
+    """From (T, H, W), at a share of the way through the segment."""
+    step = np.clip(share * len(attention) - 0.5, 0, len(attention) - 1)
+    values = np.tensordot(np.maximum(0, 1 - abs(np.arange(len(attention)) - step)), attention, 1) / attention.max()
+    return Image.fromarray((190 * values).astype(np.uint8)).resize(size[::-1], Image.Resampling.BICUBIC)
+
+
+def _page(legend: dict[str, tuple[float, int]], size: Size) -> Image.Image:
+    """Room for the frame, the map beside it, and the legend below in two columns."""
+    height, width = size
+    page = Image.new("RGB", (width + height, height + _LINE * len(COLOURS) // 2 + 8), (24, 26, 30))
+    page.paste(draw_crossroads([(name, COLOURS[index]) for name, (_, index) in legend.items()], height), (width, 0))
+    for name, (score, index) in legend.items():
+        place = 8 + index % 2 * page.width // 2, height + 6 + index // 2 * _LINE
+        ImageDraw.Draw(page).text(place, f"{score:.2f}  {in_words(name)}", COLOURS[index], ImageFont.load_default(14))
+    return page

@@ -1,0 +1,64 @@
+"""The crossroads from above, with an arrow for each route."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from road_aar.taxonomy import ACTIVITIES, COLUMN, CORNERS, PLACES, ROADS
+
+Colour = tuple[int, int, int]
+# Okabe and Ito's colours, which stay apart for the colour-blind, and two more.
+COLOURS: list[Colour] = [
+    (230, 159, 0),
+    (86, 180, 233),
+    (0, 200, 140),
+    (240, 228, 66),
+    (0, 114, 255),
+    (235, 70, 20),
+    (224, 121, 187),
+    (255, 255, 255),
+]
+_ROAD, _LANE, _SMOOTHING = 0.4, 0.2, 3
+
+
+def draw_crossroads(arrows: Iterable[tuple[str, Colour]], side: int) -> Image.Image:
+    """Each arrow is an activity's name and its colour."""
+    full = side * _SMOOTHING
+    picture = Image.new("RGB", (full, full), (225, 228, 222))
+    draw = ImageDraw.Draw(picture)
+
+    def at(points: object) -> list[float]:
+        return ((np.array(points) * (1, -1) + 1) * full / 2).ravel().tolist()
+
+    for corners in (((-1, _ROAD), (1, -_ROAD)), ((-_ROAD, 1), (_ROAD, -1))):
+        draw.rectangle(at(corners), fill=(62, 66, 74))
+    for name, place in PLACES.items():
+        x, y = at(np.array(place) * (0.9 if name in ROADS else 0.8))
+        ink = (220, 220, 220) if name in ROADS else (90, 90, 90)
+        draw.text((x, y), "ego" if name == "Z1" else name, ink, ImageFont.load_default(full / 13), "mm")
+    for name, colour in arrows:
+        path = _route(name)
+        ahead = (path[-1] - path[-2]) / np.linalg.norm(path[-1] - path[-2])
+        across = 0.055 * _right_of(ahead)
+        draw.line(at(path), colour, max(1, full // 55), "curve")
+        draw.polygon(at([path[-1] + 0.12 * ahead, path[-1] + across, path[-1] - across]), colour)
+    return picture.reduce(_SMOOTHING)
+
+
+def _right_of(direction: np.ndarray) -> np.ndarray:
+    return np.array([direction[1], -direction[0]])
+
+
+def _route(name: str) -> np.ndarray:
+    origin, destination, _ = ACTIVITIES[COLUMN[name]]
+    start, end = np.array(PLACES[origin]), np.array(PLACES[destination])
+    if origin in CORNERS:
+        ahead = (end - start) / 2
+        return 0.58 * np.array([start + 0.25 * ahead, end - 0.4 * ahead]) + 0.065 * _right_of(ahead)
+    # Routes that share a lane lie side by side in it: left turns inmost.
+    lane = _LANE + 0.11 * (_right_of(-start) @ end)
+    enter, leave = 0.78 * start + lane * _right_of(-start), 0.68 * end + lane * _right_of(end)
+    bend = enter + start * ((leave - enter) @ start) * (0.5 if start @ end else 1)
+    u = np.linspace(0, 1, 24)[:, None]
+    return (1 - u) ** 3 * enter + 3 * u * (1 - u) * bend + u**3 * leave

@@ -1,0 +1,124 @@
+"""One self-contained HTML page about runs and scores. No torch."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+
+from road_aar.activities import in_words
+from road_aar.data.clips import Clip
+from road_aar.data.dataset import Dataset
+from road_aar.errors import UserError
+from road_aar.files import read_json, write_bytes
+from road_aar.report.crossroads import Colour, draw_crossroads
+from road_aar.report.curves import draw_curves
+from road_aar.report.sheet import encoded
+from road_aar.runs import RunFolder
+from road_aar.scoring.intervals import compare
+from road_aar.scoring.metrics import caveats
+from road_aar.scoring.mistakes import confusions, worst_clips
+from road_aar.scoring.scores import Scores, read_scores
+from road_aar.scoring.thresholds import best_thresholds
+from road_aar.taxonomy import AGENTS, classes_of
+
+_WORST, _PAIRS, _FRAME = 8, 12, (128, 384)
+
+
+def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out: Path) -> None:
+    """`paths` are scores files, run folders, or folders that `run` left. The first scores get the detail."""
+    histories: dict[str, list[dict[str, Any]]] = {}
+    levels: list[dict[str, Any]] = []
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+            continue
+        found = {
+            run.name if run.name not in histories else str(run): RunFolder(run).history()
+            for run in (path, *sorted(path.glob("*")), *sorted(path.glob("runs/*")))
+            if run.is_dir()
+        }
+        if not any(found.values()):
+            raise UserError(f"{path} holds no run that has trained an epoch.")
+        histories |= {name: history for name, history in found.items() if history}
+        if dataset and (path / "metrics.json").is_file():
+            files.append(path / "scores" / f"{split}.npz")
+            levels = levels or read_json(path / "metrics.json").get("levels", [])
+    content: dict[str, Any] = {"levels": levels, "curves": histories and _address(draw_curves(histories), "png")}
+    if files:
+        if not dataset:
+            raise UserError("Scores need their labels. Give --data.")
+        scores = [read_scores(path) for path in files]
+        results = compare(scores, dataset, split)
+        content |= {"results": results, "caveats": caveats(results[0]), "agents": _agents(results[0])}
+        content |= _mistakes(scores[0], list(results[0]["AP"]), dataset, split)
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    templates.filters |= {"words": in_words, "figure": lambda value: "-" if value is None else f"{value:.3f}"}
+    write_bytes(out, templates.get_template("page.html").render(content).encode(errors="replace"))
+
+
+def _address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _colour(precision: float) -> Colour:
+    red, green, blue, _ = colormaps["RdYlBu"](0.08 + 0.77 * precision, bytes=True)
+    return int(red), int(green), int(blue)
+
+
+def _agents(result: dict[str, Any]) -> list[dict[str, Any]]:
+    agents = []
+    for agent in AGENTS:
+        known = {name: value for name in classes_of(agent) if (value := result["AP"].get(name)) is not None}
+        if known:
+            picture = draw_crossroads([(name, _colour(value)) for name, value in known.items()], 420)
+            routes = [(name, value, "rgb({},{},{})".format(*_colour(value))) for name, value in known.items()]
+            agents.append(
+                {
+                    "name": agent,
+                    "mAP": result[f"mAP@{agent}"],
+                    "map": _address(encoded(picture, "PNG"), "png"),
+                    "routes": routes,
+                }
+            )
+    return agents
+
+
+def _mistakes(scores: Scores, classes: list[str], dataset: Dataset, split: str) -> dict[str, Any]:
+    ids = dataset.ids(split)
+    truth, values = dataset.labels(split, ids).of(classes), scores.table(ids, classes)
+    claimed = values >= best_thresholds(truth, values)
+    pairs, kinds = confusions(truth, claimed, classes), Counter[str]()
+    for confusion, count in pairs.items():
+        kinds[confusion.kind] += count
+    worst = []
+    for row in worst_clips(truth, values, claimed, _WORST):
+        scored = list(zip(classes, values[row].tolist(), strict=True))
+        groups = {
+            "missed": truth[row] & ~claimed[row],
+            "wrongly claimed": claimed[row] & ~truth[row],
+            "found": truth[row] & claimed[row],
+        }
+        lists = {title: list(compress(scored, chosen)) for title, chosen in groups.items() if chosen.any()}
+        worst.append({"id": ids[row], "picture": _filmstrip(dataset.clip(ids[row])), "lists": lists})
+    return {
+        "kinds": kinds.most_common(),
+        "pairs": pairs.most_common(_PAIRS),
+        "worst": worst,
+        "missed": int((truth & ~claimed).sum()),
+    }
+
+
+def _filmstrip(clip: Clip) -> str | None:
+    if not clip.copies:
+        return None
+    source = clip.source(_FRAME)
+    frames = source.read((np.array([0.2, 0.4, 0.6, 0.8]) * len(source)).astype(int), _FRAME)
+    return _address(encoded(Image.fromarray(np.hstack(list(frames))), "JPEG"), "jpeg")

@@ -1,0 +1,34 @@
+"""Training clips as they are stored and as training sees them, with their labels."""
+
+from dataclasses import replace
+from itertools import compress, cycle
+from pathlib import Path
+
+import torch
+
+from road_aar.config import Config
+from road_aar.data.dataset import Dataset
+from road_aar.report.crossroads import COLOURS, draw_crossroads
+from road_aar.report.sheet import Strip, write_sheet
+from road_aar.taxonomy import CLASSES, EGO_ACTIONS, NO_EGO
+from road_aar.training.batches import Batches
+from road_aar.training.jobs import LabelledClips
+
+
+def write_preview(config: Config, dataset: Dataset, clips: int, out: Path) -> None:
+    training = LabelledClips.of(dataset, config.train.splits)
+    config = replace(config, train=replace(config.train, batch_size=clips))
+
+    def strips(title: str, seen: Config) -> list[Strip]:
+        batches = Batches(training, seen)
+        (batch,) = batches.stream(range(1), torch.device("cpu"))
+        result = []
+        for row, index in enumerate(batches.own(0)):
+            names, ego = list(compress(CLASSES, batch.targets.activities[row].tolist())), int(batch.targets.ego[row])
+            labels = "  ".join([*names, *([] if ego == NO_EGO else [f"ego to {EGO_ACTIONS[ego]}"])])
+            aside = draw_crossroads(zip(names, cycle(COLOURS)), 128)
+            result.append(Strip(f"{title or training.clips[index].id}:  {labels}", batch.frames[row].numpy(), aside))
+        return result
+
+    plain = replace(config, augment=replace(config.augment, epochs=0))
+    write_sheet(list(zip(strips("", plain), strips("augmented", config), strict=True)), out)

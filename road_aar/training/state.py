@@ -1,0 +1,40 @@
+"""The state from which a run resumes. The one before it is kept, in case the newest is damaged."""
+
+import io
+import logging
+import zipfile
+from typing import Any
+
+import torch
+
+from road_aar import processes
+from road_aar.errors import UserError
+from road_aar.files import write_bytes
+from road_aar.runs import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def write_state(run: RunFolder, state: dict[str, Any]) -> None:
+    stream = io.BytesIO()
+    torch.save(state, stream)
+    write_bytes(run.state_file, stream.getbuffer(), old_to=run.earlier_state_file)
+
+
+def read_state(run: RunFolder) -> dict[str, Any]:
+    for path in run.state_files():
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():  # torch does not check the checksums that it writes
+                    raise ValueError
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        except Exception:  # a damaged file fails in many ways
+            continue
+        if path != run.state_file:
+            log.warning("%s is damaged or missing, so training resumes from %s.", run.state_file, path.name)
+            processes.on_main(lambda: run.state_file.unlink(missing_ok=True))  # lest it push out the sound one
+        return state
+    raise UserError(
+        f"{run.state_files()[0]} is damaged, so training cannot resume. "
+        "Restore it, or delete the state files to train from the start."
+    )
