@@ -10,6 +10,7 @@ from road_aar.data.own import open_dataset
 from road_aar.ensemble.members import fused_scores, member_scores
 from road_aar.ensemble.panel import open_panel
 from road_aar.ensemble.recipe import load_recipe
+from road_aar.files import user_path
 from road_aar.inference import predict as predicting
 from road_aar.pipeline.run import train_one
 from road_aar.runs import model_file
@@ -30,7 +31,7 @@ def load(
 
     `seconds` replaces the segment's length that is stored with the model.
     """
-    panel = open_panel(_path(model), _path(runs) if runs else None)
+    panel = open_panel(user_path(model), user_path(runs) if runs else None)
 
     from road_aar.recogniser import Recogniser
 
@@ -47,13 +48,13 @@ def train(
     precision: str = "auto",
 ) -> Path:
     """Train or resume one model, and give its file. `config` is a config, or a saved model to fine-tune."""
-    train_one(config_to_train(os.fspath(config), overrides), _dataset(data, splits), _path(out), precision)
-    return model_file(_path(out))
+    train_one(config_to_train(os.fspath(config), overrides), _dataset(data, splits), user_path(out), precision)
+    return model_file(user_path(out))
 
 
 def predict(model: Place, data: Place, split: str, *, splits: Place | None = None, precision: str = "auto") -> Scores:
     """One model's scores for a split."""
-    return predicting.predict(model_file(_path(model)), _dataset(data, splits), split, precision=precision)
+    return predicting.predict(model_file(user_path(model)), _dataset(data, splits), split, precision=precision)
 
 
 def fuse(
@@ -69,19 +70,15 @@ def fuse(
     """A trained ensemble's scores for a split, as `road-aar ensemble` gives them."""
     dataset = _dataset(data, splits)
     loaded = load_recipe(os.fspath(recipe), overrides, dataset.classes)
-    return fused_scores(loaded, member_scores(loaded, _path(runs), dataset, split, precision), split)
+    return fused_scores(loaded, member_scores(loaded, user_path(runs), dataset, split, precision), split)
 
 
 def evaluate(scores: Scores | Place, data: Place, split: str, *, splits: Place | None = None) -> dict[str, Any]:
     """`mAP`, its `interval`, `mAP@C` to `mAP@P+`, and `AP` by class."""
     return compare(
-        [scores if isinstance(scores, Scores) else read_scores(_path(scores))], _dataset(data, splits), split
+        [scores if isinstance(scores, Scores) else read_scores(user_path(scores))], _dataset(data, splits), split
     )[0]
 
 
-def _path(place: Place) -> Path:
-    return Path(place).expanduser()
-
-
 def _dataset(data: Place, splits: Place | None) -> Dataset:
-    return open_dataset(_path(data), _path(splits) if splits else None)
+    return open_dataset(user_path(data), user_path(splits) if splits else None)

@@ -22,7 +22,6 @@ class ModelConfig:
     init: str | None = None
     trunk: str = "auto"
     train_blocks: int | None = None
-    fine_features: bool = False
     branch: Any = STANDARD
 
 
@@ -34,7 +33,6 @@ class HeadConfig:
     fourier_positions: bool = False
     attention_mass: bool = False
     factorised_places: bool = False
-    context_layers: int = 0
 
 
 @dataclass
@@ -60,6 +58,9 @@ class AugmentConfig:
     flip: float = 0.5
     cutout: float = 0.5
     cutout_size: float = 0.25
+    shapes: float = 0.0
+    shape_size: float = 0.5
+    polygons: bool = False
 
 
 @dataclass
@@ -70,7 +71,6 @@ class LossConfig:
     background: float = 0.5
     positive_weight: float = 10.0
     enlarge_attention: bool = True
-    negative_focus: float = 0.0
     auxiliary: float = 0.0
     teacher: float = 0.8
 
@@ -140,8 +140,6 @@ def branch_classes(branch: object) -> tuple[str, ...]:
 _RANGES = {
     "model.train_blocks": (0, 1000),
     "head.width": (1, 4096),
-    "head.context_layers": (0, 32),
-    "loss.negative_focus": (0, 10),
     "loss.auxiliary": (0, 1e6),
     "loss.teacher": (0, 1),
     "train.teacher_views": (1, 1000),
@@ -149,7 +147,8 @@ _RANGES = {
     "input.frames": (1, MAX_WINDOW),
     "input.upsample": (1, 8),
     "augment.epochs": (0, math.inf),
-    **{f"augment.{key}": (0, 1) for key in ("flip", "cutout", "cutout_size")},
+    **{f"augment.{key}": (0, 1) for key in ("flip", "cutout", "cutout_size", "shapes")},
+    "augment.shape_size": (0.01, 2),
     **{f"loss.{key}": (0, 1e6) for key in ("activity", "ego", "absent_attention", "background", "positive_weight")},
     "train.backbone_lr_scale": (0, 1e30),
     "train.calibration_clips": (1, 100_000),

@@ -16,6 +16,11 @@ from road_aar.limits import MAX_TABLE_BYTES, read_limited
 PARTIAL = ".partial"
 
 
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """With ~ for the home folder. The shell leaves the one in `--data=~/taco` alone."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for a name such as ~$clips.csv)
+
+
 def write_bytes(path: Path, content: bytes | memoryview, *, old_to: Path | None = None) -> None:
     """`old_to` gets the file that is replaced."""
     with replacing(path) as partial:

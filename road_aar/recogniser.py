@@ -11,6 +11,7 @@ from road_aar.data.clips import Clip, find_clips
 from road_aar.data.sources import FrameArray
 from road_aar.ensemble.panel import Panel
 from road_aar.errors import UserError
+from road_aar.files import user_path
 from road_aar.inference.engine import Engine
 from road_aar.inference.recognition import Recognition
 from road_aar.inference.segments import decoded_blocks, segments
@@ -48,7 +49,7 @@ class Recogniser:
             clip = Clip("array", Path())
             clip.copies = [FrameArray(footage, self.rate(fps))]
             return self.score_clip(clip)
-        clips = find_clips(Path(footage).expanduser(), self.rate(fps), reader)
+        clips = find_clips(user_path(footage), self.rate(fps), reader)
         if len(clips) > 1:
             raise UserError(f"{footage} holds {len(clips)} videos or clips. Score one at a time.")
         return self.score_clip(clips[0])

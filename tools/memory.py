@@ -10,13 +10,14 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from road_aar import hardware
+from road_aar.augment.targets import MASK_EVERY, Targets
 from road_aar.cli.messages import table
 from road_aar.config import Config
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.memory import PeakMemory
 from road_aar.models.action_slot import ActionSlot
 from road_aar.models.folding import folded
-from road_aar.models.losses import MASK_EVERY, Targets, action_slot_losses
+from road_aar.models.losses import action_slot_losses
 from road_aar.models.recompute import kept_bytes
 
 

@@ -24,16 +24,15 @@ from road_aar.models.card import Card, Lineage
 from tools.measure import measure
 
 CLIPS = {"train": 2753, "val": 977, "test": 1492}
-FRAMES = 100
 
 
-def write_dataset(root: Path, times: int, rng: np.random.Generator) -> Dataset:
+def write_dataset(root: Path, times: int, frames: int, rng: np.random.Generator) -> Dataset:
     for split, count in CLIPS.items():
         ids = [f"town/{split}_{index // 100}/{index % 100}" for index in range(count * times)]
         for folder in (clip_folder(root, clip_id) / COPIES[0] for clip_id in ids):
             folder.mkdir(parents=True)
             Image.new("RGB", (48, 16)).save(folder / f"{0:08d}.jpg")
-            for number in range(1, FRAMES):
+            for number in range(1, frames):
                 os.link(f"{folder}/{0:08d}.jpg", f"{folder}/{number:08d}.jpg")
         (root / f"taco_{split}_data.json").write_text(json.dumps(ids))
         if split != "test":
@@ -59,12 +58,14 @@ def write_members(runs: Path, dataset: Dataset, rng: np.random.Generator) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--frames", type=int, default=100, help="per clip")
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.keep or Path(temporary)
         if not (folder / "runs").exists():
-            write_members(folder / "runs", write_dataset(folder / "data", arguments.times, rng), rng)
+            write_members(folder / "runs", write_dataset(folder / "data", arguments.times, arguments.frames, rng), rng)
         val, test = (["--data", folder / "data", "--split", split] for split in ("val", "test"))
         fuse = ["road_aar", "ensemble", "paper", "--runs", folder / "runs"]
         commands = {
@@ -74,9 +75,10 @@ def main() -> None:
             "ensemble, test": [*fuse, *test, "--out", folder / "test.npz"],
             "evaluate": ["road_aar", "evaluate", folder / "val.npz", *val],
             "submit": ["road_aar", "submit", folder / "test.npz", *test, "--out", folder / "submission.zip"],
+            "report": ["road_aar", "report", folder / "val.npz", *val, "--out", folder / "report.html"],
             "check": ["road_aar", "check", "--data", folder / "data"],
         }
-        best = {name: min(measure(*words) for _ in range(3)) for name, words in commands.items()}
+        best = {name: min(measure(*words) for _ in range(arguments.repeats)) for name, words in commands.items()}
     unit = best["import torch"].seconds
     rows = [[name, each.seconds, each.seconds / unit, each.gigabytes] for name, each in best.items()]
     print(table([["command", "seconds", "x import torch", "GB"], *rows]))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from road_aar.models.losses import Targets
+from road_aar.augment.targets import Targets
 
 GREY = 115  # about every backbone's mean, which normalisation turns into Cutout's zero
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from road_aar.models.losses import Targets
+from road_aar.augment.targets import Targets
 from road_aar.taxonomy import EGO_MIRROR, MIRROR, NO_EGO
 
 

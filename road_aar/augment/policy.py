@@ -8,24 +8,32 @@ from torch import Tensor
 
 from road_aar.augment.cutout import cutout
 from road_aar.augment.flip import flip
+from road_aar.augment.occlude import occlude
+from road_aar.augment.targets import Targets
 from road_aar.config import AugmentConfig
-from road_aar.models.losses import Targets
 from road_aar.taxonomy import CLASSES
 
 _PURPOSE = 2  # keeps these draws apart from those of the clips' order and windows
 
 
-def augment(frames: Tensor, targets: Targets, row: int, settings: AugmentConfig, key: tuple[int, int, int]) -> None:
-    """Change one clip of (B, T, H, W, 3). One `key`, of seed, epoch and clip, gives one view at any size and length."""
+def augment(
+    frames: Tensor, targets: Targets, row: int, moments: np.ndarray, settings: AugmentConfig, key: tuple[int, int, int]
+) -> None:
+    """Change one clip of (B, T, H, W, 3). One `key`, of seed, epoch and clip, gives one view at any size and length.
+
+    `moments` say how far through its clip each frame is, from 0 to 1.
+    """
     rng = np.random.default_rng([key[0], _PURPOSE, *key[1:]])
     if rng.random() < settings.flip:
         flip(frames, targets, row)
     if rng.random() < settings.cutout:
         cutout(frames, targets, row, settings.cutout_size, rng)
+    if rng.random() < settings.shapes:
+        occlude(frames, targets, row, moments, settings.shape_size, settings.polygons, rng)
 
 
 @dataclass
-class TrainingView:
+class AugmentedView:
     """Gives a clip's frames the augmentation that training gives them in one epoch."""
 
     settings: AugmentConfig
@@ -33,7 +41,7 @@ class TrainingView:
     epoch: int
     places: dict[str, int]  # of each clip in training, by id
 
-    def __call__(self, clip_id: str, frames: Tensor) -> None:
+    def __call__(self, clip_id: str, frames: Tensor, moments: np.ndarray) -> None:
         masks = torch.zeros(1, 0, 1, 1)
         unused = Targets(torch.zeros(1, len(CLASSES)), torch.zeros(1, dtype=torch.long), masks, masks)
-        augment(frames[None], unused, 0, self.settings, (self.seed, self.epoch, self.places[clip_id]))
+        augment(frames[None], unused, 0, moments, self.settings, (self.seed, self.epoch, self.places[clip_id]))

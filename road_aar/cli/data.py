@@ -11,6 +11,7 @@ from road_aar.data.splits import SPLITS
 from road_aar.data.synth import write
 from road_aar.data.synth.videos import write_videos
 from road_aar.errors import UserError
+from road_aar.files import user_path
 from road_aar.taxonomy import CLASSES
 
 
@@ -19,7 +20,7 @@ def add_commands(commands: options.Commands) -> None:
     options.add_out(parser, "ROOT", "an empty or new folder")
     labels = parser.add_mutually_exclusive_group()
     labels.add_argument(
-        "--splits", type=options.path, metavar="DIR", help="render the ids and labels of these split files"
+        "--splits", type=user_path, metavar="DIR", help="render the ids and labels of these split files"
     )
     labels.add_argument(
         "--clips",

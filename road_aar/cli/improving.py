@@ -7,7 +7,7 @@ from road_aar.cli.messages import command, data_options, model_written, say, tab
 from road_aar.data.clips import find_clips
 from road_aar.ensemble.distillation import distill as train_student
 from road_aar.ensemble.fitting import FOLDS
-from road_aar.files import require_writable
+from road_aar.files import require_writable, user_path
 from road_aar.pipeline.fit import fit_recipe
 from road_aar.runs import RunFolder, model_file
 from road_aar.scoring.metrics import caveats
@@ -15,7 +15,7 @@ from road_aar.scoring.metrics import caveats
 
 def add_commands(commands: options.Commands) -> None:
     parser = options.add_command(commands, "average", average)
-    parser.add_argument("run", type=options.path, metavar="RUN", help="a run folder")
+    parser.add_argument("run", type=user_path, metavar="RUN", help="a run folder")
     parser.add_argument("--epochs", type=int, nargs="+", help="default: those kept from the last 40%% of training")
     options.add_data(parser)
     options.add_out(parser, "MODEL", "the .safetensors file to write")
@@ -27,7 +27,7 @@ def add_commands(commands: options.Commands) -> None:
 
     parser = options.add_recipe(options.add_command(commands, "distill", distill), runs=True)
     parser.add_argument(
-        "--unlabelled", type=options.path, metavar="DIR", help="more videos or frame folders, without labels"
+        "--unlabelled", type=user_path, metavar="DIR", help="more videos or frame folders, without labels"
     )
     options.add_out(parser, "RUN", "the student's run folder")
 

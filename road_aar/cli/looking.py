@@ -3,10 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
-from road_aar.cli import options
+from road_aar.cli import events, options
 from road_aar.cli.messages import say
 from road_aar.data.splits import SPLITS
 from road_aar.errors import UserError
+from road_aar.files import user_path
 from road_aar.models.card import read_card
 from road_aar.runs import model_file
 from road_aar.training.jobs import config_to_train
@@ -15,12 +16,12 @@ from road_aar.training.jobs import config_to_train
 def add_commands(commands: options.Commands) -> None:
     parser = options.add_command(commands, "report", report)
     parser.add_argument(
-        "paths", type=options.path, nargs="+", metavar="PATH", help="the folder of `run`, run folders or scores files"
+        "paths", type=user_path, nargs="+", metavar="PATH", help="the folder of `run`, run folders or scores files"
     )
     options.add_data(parser, frames=False, required=False)
     parser.add_argument("--split", choices=SPLITS, default="val", help="default: %(default)s")
     parser.add_argument(
-        "--out", type=options.path, default=Path("report.html"), metavar="HTML", help="default: %(default)s"
+        "--out", type=user_path, default=Path("report.html"), metavar="HTML", help="default: %(default)s"
     )
 
     parser = options.add_command(commands, "preview", preview)
@@ -31,7 +32,7 @@ def add_commands(commands: options.Commands) -> None:
     options.add_overrides(parser)
 
     parser = options.add_command(commands, "export", export)
-    parser.add_argument("model", type=options.path, metavar="MODEL", help="a run folder or a saved model")
+    parser.add_argument("model", type=user_path, metavar="MODEL", help="a run folder or a saved model")
     options.add_out(parser, "FILE", "the .onnx to write, or a .pt2 for torch.export")
 
 
@@ -51,11 +52,13 @@ def preview(arguments: Namespace) -> None:
     out = options.output_file(arguments, ".png", ".gif", ".mp4")
     if out.suffix.lower() == ".mp4" and out.exists():  # it may be footage
         raise UserError(f"{out} exists. Delete it, or choose another --out.")
-    from road_aar.report.preview import write_preview
+    if events.is_config(arguments.config):
+        events.preview(arguments)
+    else:
+        from road_aar.report.preview import write_preview
 
-    write_preview(
-        config_to_train(arguments.config, arguments.overrides), options.dataset(arguments), arguments.clips, out
-    )
+        config = config_to_train(arguments.config, arguments.overrides)
+        write_preview(config, options.dataset(arguments), arguments.clips, out)
     say(f"Wrote {out}", "Next: open it. train.seed=1 shows other clips.")
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from road_aar import __version__, processes, stopping
-from road_aar.cli import data, improving, looking, models, recipes, recognizing, scoring
+from road_aar.cli import data, events, improving, looking, models, recipes, recognizing, scoring
 from road_aar.errors import UserError
 
 
@@ -21,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"road-aar {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (recipes, data, models, scoring, recognizing, looking, improving):
+    for module in (recipes, data, models, scoring, recognizing, looking, improving, events):
         module.add_commands(commands)
     return parser
 
@@ -40,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         if processes.is_main() or isinstance(error, OSError):
             print(f"error: {error}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        print("error: Out of memory. Lower train.batch_size or the input's size, or use more GPUs.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)

@@ -7,6 +7,7 @@ from road_aar.cli import options
 from road_aar.cli.messages import command, model_written, say, scores_written
 from road_aar.config import LABELLED_SPLITS
 from road_aar.data.windows import SAMPLINGS
+from road_aar.files import user_path
 from road_aar.inference.predict import predict as predict_split
 from road_aar.pipeline.run import train_one
 from road_aar.runs import model_file
@@ -24,16 +25,17 @@ def add_commands(commands: options.Commands) -> None:
     options.add_overrides(parser)
 
     parser = options.add_command(commands, "predict", predict)
-    parser.add_argument("model", type=options.path, metavar="MODEL", help="a run folder or a saved model")
+    parser.add_argument("model", type=user_path, metavar="MODEL", help="a run folder or a saved model")
     options.add_data(parser, split=True)
     options.add_out(parser, "SCORES", "the .npz file to write")
     parser.add_argument(
         "--windows", choices=SAMPLINGS, default="all", help="average all (default), or take the middle one"
     )
+    options.add_occlude(parser)
     options.add_precision(parser)
 
     parser = options.add_command(commands, "import-checkpoint", import_checkpoint)
-    parser.add_argument("file", type=options.path, metavar="FILE", help="an official Action-slot checkpoint for TACO")
+    parser.add_argument("file", type=user_path, metavar="FILE", help="an official Action-slot checkpoint for TACO")
     options.add_out(parser, "MODEL", "the .safetensors file to write")
     parser.add_argument(
         "--trained-on",
@@ -56,7 +58,14 @@ def predict(arguments: Namespace) -> None:
     path, out = model_file(arguments.model), options.output_file(arguments, ".npz")
     say(f"Model: {path}")
     dataset = options.dataset(arguments)
-    scores = predict_split(path, dataset, arguments.split, sampling=arguments.windows, precision=arguments.precision)
+    scores = predict_split(
+        path,
+        dataset,
+        arguments.split,
+        sampling=arguments.windows,
+        precision=arguments.precision,
+        occlusion=arguments.occlude,
+    )
     processes.on_main(lambda: scores.write(out))
     scores_written(arguments, scores.about)
 

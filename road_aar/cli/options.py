@@ -11,14 +11,10 @@ from road_aar.data.own import open_dataset
 from road_aar.data.splits import SPLITS
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.errors import UserError
-from road_aar.files import require_writable
+from road_aar.files import require_writable, user_path
+from road_aar.inference.views import OCCLUSIONS
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-
-
-def path(text: str) -> Path:
-    """The shell leaves the tilde of `--data=~/taco` alone."""
-    return Path(text).expanduser()
 
 
 def add_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
@@ -32,9 +28,9 @@ def add_data(
     parser: argparse.ArgumentParser, *, split: bool = False, frames: bool = True, required: bool = True
 ) -> None:
     parser.add_argument(
-        "--data", type=path, required=required, metavar="ROOT", help="a folder in TACO's layout, or a CSV"
+        "--data", type=user_path, required=required, metavar="ROOT", help="a folder in TACO's layout, or a CSV"
     )
-    parser.add_argument("--splits", type=path, metavar="DIR", help="the folder of the split files (default: ROOT)")
+    parser.add_argument("--splits", type=user_path, metavar="DIR", help="the folder of the split files (default: ROOT)")
     if split:
         parser.add_argument("--split", choices=SPLITS, required=True)
     if frames:
@@ -48,7 +44,9 @@ def add_data(
 def add_recipe(parser: argparse.ArgumentParser, *, runs: bool = False, split: bool = False) -> argparse.ArgumentParser:
     parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe, such as paper or demo, or a YAML file")
     if runs:
-        parser.add_argument("--runs", type=path, required=True, metavar="DIR", help="holds the members' run folders")
+        parser.add_argument(
+            "--runs", type=user_path, required=True, metavar="DIR", help="holds the members' run folders"
+        )
     add_data(parser, split=split)
     add_precision(parser)
     add_overrides(parser)
@@ -61,11 +59,15 @@ def recipe_and_dataset(arguments: argparse.Namespace) -> tuple[Recipe, Dataset]:
 
 
 def add_out(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
-    parser.add_argument("--out", type=path, required=True, metavar=metavar, help=help)
+    parser.add_argument("--out", type=user_path, required=True, metavar=metavar, help=help)
 
 
 def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="default: the fastest that is native")
+
+
+def add_occlude(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--occlude", choices=OCCLUSIONS, help="test robustness: cover parts of every clip with these")
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from road_aar.data.synth.write import synthesise
 from road_aar.ensemble.members import choose_jobs, fused_scores, member_scores, training_jobs
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.errors import listing
+from road_aar.files import user_path
 from road_aar.pipeline import run as pipeline
 from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
 from road_aar.progress import progress
@@ -22,9 +23,7 @@ from road_aar.training.train import in_groups
 
 def add_commands(commands: options.Commands) -> None:
     parser = options.add_command(commands, "demo", demo)
-    parser.add_argument(
-        "--out", type=options.path, default=Path("out/demo"), metavar="DIR", help="default: %(default)s"
-    )
+    parser.add_argument("--out", type=user_path, default=Path("out/demo"), metavar="DIR", help="default: %(default)s")
     options.add_precision(parser)
     options.add_overrides(parser)
 
@@ -40,6 +39,7 @@ def add_commands(commands: options.Commands) -> None:
 
     parser = options.add_recipe(options.add_command(commands, "ensemble", ensemble), runs=True, split=True)
     options.add_out(parser, "SCORES", "the .npz file to write")
+    options.add_occlude(parser)
 
 
 def demo(arguments: Namespace) -> None:
@@ -67,8 +67,9 @@ def run(arguments: Namespace) -> None:
 def ensemble(arguments: Namespace) -> None:
     """predict what is not cached, and fuse"""
     (recipe, dataset), out = options.recipe_and_dataset(arguments), options.output_file(arguments, ".npz")
-    members = member_scores(recipe, arguments.runs, dataset, arguments.split, arguments.precision)
+    members = member_scores(recipe, arguments.runs, dataset, arguments.split, arguments.precision, arguments.occlude)
     scores = fused_scores(recipe, members, arguments.split)
+    scores.about["occlusion"] = arguments.occlude
     processes.on_main(lambda: scores.write(out))
     scores_written(arguments, scores.about)
 

@@ -15,7 +15,7 @@ from road_aar.data.clips import find_clips
 from road_aar.data.encoding import MOVING
 from road_aar.data.video import READERS
 from road_aar.errors import UserError, listing
-from road_aar.files import require_writable
+from road_aar.files import require_writable, user_path
 from road_aar.inference.recognition import Recognition, Sighting
 from road_aar.progress import progress
 
@@ -28,12 +28,12 @@ def add_commands(commands: options.Commands) -> None:
     add = parser.add_argument
     add(
         "model",
-        type=options.path,
+        type=user_path,
         metavar="MODEL",
         help="a saved model, a run folder, the folder of `run`, or a recipe",
     )
-    add("videos", type=options.path, nargs="+", metavar="VIDEO", help="videos, frame folders, or folders of either")
-    add("--runs", type=options.path, metavar="DIR", help="holds a recipe's members")
+    add("videos", type=user_path, nargs="+", metavar="VIDEO", help="videos, frame folders, or folders of either")
+    add("--runs", type=user_path, metavar="DIR", help="holds a recipe's members")
     add(
         "--find",
         action="append",
@@ -44,7 +44,7 @@ def add_commands(commands: options.Commands) -> None:
     add("--segment", type=float, metavar="SECONDS", help="default: as long as the training clips")
     add("--fps", type=float, help="of frame folders (default: that of the training clips)")
     add("--reader", choices=READERS, default=READERS[0])
-    add("--attention", type=options.path, metavar="FILE", help="also write an .mp4 or .gif of where the model looks")
+    add("--attention", type=user_path, metavar="FILE", help="also write an .mp4 or .gif of where the model looks")
     form = parser.add_mutually_exclusive_group()
     options.add_json(form)
     form.add_argument("--csv", action="store_true", help="print CSV, and nothing else, on stdout")

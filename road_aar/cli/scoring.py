@@ -6,6 +6,7 @@ from typing import Any
 
 from road_aar.cli import options
 from road_aar.cli.messages import say, table
+from road_aar.files import user_path
 from road_aar.scoring.intervals import compare
 from road_aar.scoring.metrics import caveats
 from road_aar.scoring.scores import read_scores
@@ -15,8 +16,8 @@ from road_aar.taxonomy import AGENTS, ROUTES, Activity
 
 def add_commands(commands: options.Commands) -> None:
     evaluating, submitting = (options.add_command(commands, run.__name__, run) for run in (evaluate, submit))
-    evaluating.add_argument("scores", type=options.path, nargs="+", metavar="SCORES", help="one or more .npz files")
-    submitting.add_argument("scores", type=options.path, metavar="SCORES", help="an .npz scores file")
+    evaluating.add_argument("scores", type=user_path, nargs="+", metavar="SCORES", help="one or more .npz files")
+    submitting.add_argument("scores", type=user_path, metavar="SCORES", help="an .npz scores file")
     for parser in (evaluating, submitting):
         options.add_data(parser, split=True, frames=False)
     options.add_json(evaluating)

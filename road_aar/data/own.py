@@ -14,6 +14,7 @@ from road_aar.data.sources import FPS
 from road_aar.data.splits import Labels
 from road_aar.data.taco import TacoDataset
 from road_aar.errors import UserError
+from road_aar.files import user_path
 from road_aar.taxonomy import CLASSES, NO_EGO
 
 
@@ -80,7 +81,7 @@ class OwnDataset(Dataset):
     def _place(self, text: str) -> Path:
         """From the CSV's folder. macOS stores accents in another form than they are typed in."""
         forms = [text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
-        places = [self.root.parent / os.path.expanduser(_plain(form)) for form in forms]  # noqa: PTH111 (Path's raises)
+        places = [self.root.parent / user_path(_plain(form)) for form in forms]
         return next((place for place in places if place.exists()), places[0])
 
 

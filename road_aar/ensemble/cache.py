@@ -15,7 +15,7 @@ from road_aar.data.dataset import Dataset
 from road_aar.errors import UserError
 from road_aar.files import fingerprint, require_writable
 from road_aar.inference.predict import complete, report_other_sources, run_models
-from road_aar.inference.views import View
+from road_aar.inference.views import View, occluded
 from road_aar.models.card import read_card
 from road_aar.scoring.scores import Scores, read_scores
 
@@ -83,10 +83,11 @@ def open_caches(
 
 
 def cached_scores(
-    models: Sequence[Source], dataset: Dataset, split: str, sampling: str, precision: str
+    models: Sequence[Source], dataset: Dataset, split: str, sampling: str, precision: str, occlusion: str | None = None
 ) -> list[Scores]:
     """Each model's scores for the split, running only what the caches lack."""
-    caches = filled_caches(models, dataset.clips(split), split, sampling, precision)
+    clips, name = dataset.clips(split), f"{split}-{occlusion}" if occlusion else split
+    caches = filled_caches(models, clips, name, sampling, precision, occluded(occlusion, clips))
     return [complete(cache.card, cache.rows, dataset, split) for cache in caches]
 
 

@@ -43,7 +43,7 @@ def student_config(recipe: Recipe, runs: Path) -> Config:
 def distill(
     recipe: Recipe, runs: Path, dataset: Dataset, out: Path, unlabelled: Sequence[Clip] = (), precision: str = "auto"
 ) -> None:
-    from road_aar.augment.policy import TrainingView
+    from road_aar.augment.policy import AugmentedView
 
     files = trained_sources(recipe, runs, dataset)
     job = Job(student_config(recipe, runs), RunFolder(out))
@@ -65,7 +65,7 @@ def distill(
     ids = [clip.id for clip in training.clips]
     for number in () if job.finished else views:
         name = f"view{number}-{fingerprint(asdict(config.augment), config.train.seed, ids)[:8]}"
-        view = TrainingView(
+        view = AugmentedView(
             config.augment, config.train.seed, number, {clip_id: index for index, clip_id in enumerate(ids)}
         )
         caches = filled_caches(list(files.values()), training.clips, name, "middle", precision, view)

@@ -83,11 +83,15 @@ def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkp
 
 
 def member_scores(
-    recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto"
+    recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto", occlusion: str | None = None
 ) -> dict[Checkpoint, Scores]:
     files = trained_sources(recipe, runs, dataset)
     scores = dict(
-        zip(files, cached_scores(list(files.values()), dataset, split, recipe.windows, precision), strict=True)
+        zip(
+            files,
+            cached_scores(list(files.values()), dataset, split, recipe.windows, precision, occlusion),
+            strict=True,
+        )
     )
     classes = {
         member.name: [each for each in member.config.classes if each in recipe.classes] for member in recipe.members

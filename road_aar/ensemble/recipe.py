@@ -12,7 +12,8 @@ from road_aar import processes, settings
 from road_aar.config import Config, branch_classes
 from road_aar.data.windows import SAMPLINGS
 from road_aar.errors import UserError, suggestion
-from road_aar.files import write_bytes
+from road_aar.files import user_path, write_bytes
+from road_aar.limits import MAX_MEMBERS
 from road_aar.models.card import read_card
 from road_aar.runs import model_file
 from road_aar.settings import Layer
@@ -140,7 +141,12 @@ def _validate(recipe: RecipeFile) -> None:
             raise UserError(f"the name {name} is taken. Choose another.")
     for classes in recipe.subsets.values():
         branch_classes(classes)
+    families = recipe.backbones.values()
+    if sum(max(1, len(each.lengths)) * len(each.branches) for each in families) > MAX_MEMBERS:
+        raise UserError(f"it has over {MAX_MEMBERS} members, which is the limit.")
     for label, family in recipe.backbones.items():
+        if not family.branches:
+            raise UserError(f"{label}.branches is empty.")
         if not family.config and not family.saved:
             raise UserError(f"{label} needs a `config` to train, or a `saved` model to take as it is.")
         if family.saved and family != Family(saved=family.saved):
@@ -160,7 +166,7 @@ def _members(
 ) -> list[Member]:
     """Also writes the overrides and whole paths into `family`."""
     if not family.config:
-        file = model_file(folder / Path(family.saved or "").expanduser())
+        file = model_file(folder / user_path(family.saved or ""))
         family.saved, card = str(file.resolve()), read_card(file)
         branch = card.config.model.branch
         return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]
@@ -185,7 +191,7 @@ def _members(
     for stage, (_, epochs) in ((family, cold), (family.warm_start, warm)):
         if stage:
             stage.set, stage.epochs = settings.merged(stage.set, *overrides), epochs
-    if (path := folder / Path(source).expanduser()).exists() and source not in settings.built_in("configs"):
+    if (path := folder / user_path(source)).exists() and source not in settings.built_in("configs"):
         family.config = str(path.resolve())
 
     classes = branch_classes(recipe.classes or STANDARD)

@@ -1,14 +1,16 @@
-# Every level of the paper's ensemble but backbones, small enough for two CPU cores.
+# The small form of `best`, for two CPU cores.
 windows: all
 backbones:
   tiny:
     config: tiny
     lengths: [8, 6]
     branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
-    epochs: [11, 12]
+    epochs: [7, 8]
     # There are no pretrained weights, so the other members start from the first standard model and share its trunk.
     warm_start:
       epochs: [2]
       set:
         augment: {epochs: 0}
         train: {epochs: 2, lr: 1.0e-3}
+student:
+  train: {epochs: 4, lr: 2.0e-3, teacher_views: 4}

@@ -120,7 +120,7 @@ def _decode(clips: Sequence[Clip], lengths: dict[Size, set[int]], sampling: str,
                 positions[length].append(offset + np.searchsorted(needed, each))
             frames.append(source.read(needed, size))
             if view:
-                view(clip.id, torch.from_numpy(frames[-1]))
+                view(clip.id, torch.from_numpy(frames[-1]), needed / len(source))
             offset += len(needed)
         decoded[size] = torch.from_numpy(np.concatenate(frames)), positions
     return decoded

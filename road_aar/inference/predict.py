@@ -9,7 +9,7 @@ import numpy as np
 from road_aar.data.clips import Clip, source_sizes
 from road_aar.data.dataset import Dataset
 from road_aar.errors import UserError, listing
-from road_aar.inference.views import View
+from road_aar.inference.views import View, occluded
 from road_aar.models.card import Card, read_card
 from road_aar.scoring.scores import Scores
 from road_aar.taxonomy import COLUMN
@@ -17,14 +17,24 @@ from road_aar.taxonomy import COLUMN
 log = logging.getLogger(__name__)
 
 
-def predict(path: Path, dataset: Dataset, split: str, *, sampling: str = "all", precision: str = "auto") -> Scores:
+def predict(
+    path: Path,
+    dataset: Dataset,
+    split: str,
+    *,
+    sampling: str = "all",
+    precision: str = "auto",
+    occlusion: str | None = None,
+) -> Scores:
     card, clips = read_card(path), dataset.clips(split)
     report_other_sources([card], clips)
     rows: dict[str, np.ndarray] = {}
-    for block, (values,), _ in run_models([path], clips, sampling, precision, f"predicting {split}"):
+    for block, (values,), _ in run_models(
+        [path], clips, sampling, precision, f"predicting {split}", occluded(occlusion, clips)
+    ):
         rows |= zip((clip.id for clip in block), values, strict=True)
     scores = complete(card, rows, dataset, split)
-    scores.about |= {"model": path.name, "digest": card.digest, "windows": sampling}
+    scores.about |= {"model": path.name, "digest": card.digest, "windows": sampling, "occlusion": occlusion}
     return scores
 
 

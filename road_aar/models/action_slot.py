@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from road_aar import hardware
-from road_aar.augment.upsample import upsample
 from road_aar.config import Config
 from road_aar.errors import UserError
 from road_aar.models.backbones import build_backbone
@@ -16,6 +15,7 @@ from road_aar.models.backbones.base import Backbone
 from road_aar.models.base import Model, digest
 from road_aar.models.recompute import Blocks
 from road_aar.models.slot_head import Prediction, SlotHead
+from road_aar.models.upsample import upsample
 from road_aar.taxonomy import COLUMN
 
 # With drifting statistics, the official batch of 8 at 16x256x768 is one pass on any device.
@@ -65,8 +65,6 @@ class ActionSlot(Model):
         super().__init__()
         self.config = config
         self.backbone = build_backbone(config.model.backbone, config.input.shape)
-        if config.model.fine_features:
-            self.backbone.keep_resolution()
         self.head = SlotHead(channels=self.backbone.channels, **asdict(config.head))
         self.register_buffer("own", torch.tensor([COLUMN[name] for name in config.classes]), persistent=False)
         stages = list(self.backbone.stages)

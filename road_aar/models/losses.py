@@ -1,31 +1,21 @@
-"""Action-slot's four loss terms.
+"""Action-slot's four loss terms, and two additions to the first.
 
 Axes: B clips, S slots, (T, H, W) the attention grid, M frames that have a mask.
 """
 
-from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from road_aar.augment.targets import MASK_EVERY, Targets
 from road_aar.models.slot_head import Prediction
 from road_aar.taxonomy import ACTIVITIES, CLASSES, NO_EGO
 
 TERMS = ("activity", "ego", "absent_attention", "background")
-MASK_EVERY = 4  # frames 0, 4, 8, ... of a window have their masks scored
 _BELOW_ONE = 1 - 1e-6
-
-
-@dataclass
-class Targets:
-    activities: Tensor  # (B, 64) bool
-    ego: Tensor  # (B,) int64
-    background: Tensor  # (B, M, 32, 96) float32, 1 on background
-    known: Tensor  # (B, M, 32, 96) float32, 0 where there is no mask or the frame is covered
-    teacher: Tensor | None = None  # (B, 64) an ensemble's probabilities for these very views
-    labelled: Tensor | None = None  # (B, 64) bool, where `activities` are known; by default all are
 
 
 class Losses(NamedTuple):
@@ -43,7 +33,6 @@ def action_slot_losses(
     frames: int,
     positive_weight: float = 10.0,
     enlarge: bool = True,
-    negative_focus: float = 0.0,
     auxiliary: float = 0.0,
     teacher: float = 0.0,
 ) -> Losses:
@@ -56,13 +45,14 @@ def action_slot_losses(
     Args:
         frames: the window's length.
         enlarge: score attention at the masks' size, as the official code does, and not on its own grid.
+        auxiliary: the weight, within the activity term, of targets that are derived from the labels.
         teacher: the share of the activity term that follows `targets.teacher`, if there is one.
     """
     logits, labels = prediction.activities[:, own], targets.activities[:, own].float()
     labelled = torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, own].float()
-    activity = _asymmetric(logits, labels, positive_weight, negative_focus)
+    activity = labels * positive_weight * F.softplus(-logits) + (1 - labels) * F.softplus(logits)
     if auxiliary:
-        activity = activity + auxiliary * _auxiliary(logits, labels, own)[:, None]
+        activity = activity + auxiliary * _auxiliary(logits, labels, labelled, own)[:, None]
     activity, counted = activity * labelled, labelled
     if targets.teacher is not None:
         # The teachers' scores show the weight of positives already, so here it only keeps the two parts in scale.
@@ -81,19 +71,19 @@ def action_slot_losses(
     return Losses(*map(torch.stack, zip(*terms, strict=True)))
 
 
-def _asymmetric(logits: Tensor, labels: Tensor, positive_weight: float, negative_focus: float) -> Tensor:
-    """Cross-entropy. A focus discounts easy negatives (Ridnik et al., https://arxiv.org/abs/2009.14119)."""
-    negative = F.softplus(logits) * logits.detach().sigmoid() ** negative_focus
-    return labels * positive_weight * F.softplus(-logits) + (1 - labels) * negative
-
-
-def _auxiliary(logits: Tensor, labels: Tensor, own: Tensor) -> Tensor:
+def _auxiliary(logits: Tensor, labels: Tensor, labelled: Tensor, own: Tensor) -> Tensor:
     """For each clip, cross-entropy on whether each route, kind of agent, and single or group occurs at all."""
-    keys = [(each[:2], each.agent[0], each.agent[1:] or "single") for each in ACTIVITIES]
-    groups = list(dict.fromkeys(key for three in keys for key in three))
-    members = torch.tensor([[group in three for three in keys] for group in groups], device=logits.device)[:, own]
+    members = _groups(logits.device)[:, own] & labelled[:, None].bool()
     pooled = logits[:, None].masked_fill(~members, -1e4).logsumexp(-1)
     return F.binary_cross_entropy_with_logits(pooled, (labels[:, None] * members).amax(-1), reduction="none").mean(1)
+
+
+@cache
+def _groups(device: torch.device) -> Tensor:
+    """Which classes each route, each kind of agent, and single and group have: (groups, 64) bool."""
+    keys = [(each[:2], each.agent[0], each.agent[1:] or "single") for each in ACTIVITIES]
+    groups = dict.fromkeys(key for three in keys for key in three)
+    return torch.tensor([[group in three for three in keys] for group in groups], device=device)
 
 
 def _weighted(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """The saved-model format: one safetensors file, with the card as its metadata."""
 
 from pathlib import Path
+from typing import TypeVar
 
 import safetensors.torch
 from torch import Tensor, nn
@@ -11,6 +12,8 @@ from road_aar.models.action_slot import ActionSlot
 from road_aar.models.base import Model, digest
 from road_aar.models.card import RESTORE, Card, Lineage, read_card
 from road_aar.models.checkpoints import load_exactly
+
+M = TypeVar("M", bound=Model)
 
 
 def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -25,16 +28,15 @@ def save_model(
     write_bytes(path, safetensors.torch.save(tensors, card.metadata()))
 
 
-def read_weights(path: Path, card: Card) -> dict[str, Tensor]:
+def load_weights(model: M, path: Path, card: Card) -> M:
     tensors = safetensors.torch.load_file(path)
     if digest(tensors) != card.digest:
         raise UserError(f"{path} is damaged: its weights do not match their checksum. {RESTORE}")
-    return tensors
+    load_exactly(model.weights(), tensors, path)
+    return model
 
 
 def load_model(path: Path) -> ActionSlot:
     """A model on the CPU, in evaluation mode. It needs no network and no other file."""
     card = read_card(path)
-    model = ActionSlot(card.config)
-    load_exactly(model.weights(), read_weights(path, card), path)
-    return model.eval()
+    return load_weights(ActionSlot(card.config), path, card).eval()

@@ -32,7 +32,6 @@ class SlotHead(nn.Module):
         fourier_positions: add sines and cosines to the official linear coordinates.
         attention_mass: let a slot's share of the attention, which the official head divides away, move its logit.
         factorised_places: factorised slots also have a part for their origin and one for their destination.
-        context_layers: layers of attention among all tokens, before the slots, which can follow an agent in time.
     """
 
     def __init__(
@@ -45,7 +44,6 @@ class SlotHead(nn.Module):
         fourier_positions: bool = False,
         attention_mass: bool = False,
         factorised_places: bool = False,
-        context_layers: int = 0,
     ) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
@@ -56,7 +54,6 @@ class SlotHead(nn.Module):
         self.token_in = nn.Linear(channels, width)
         self.octaves = _OCTAVES if fourier_positions else 0
         self.position = nn.Linear(6 + 6 * self.octaves, width)
-        self.context = nn.Sequential(*(_Context(width) for _ in range(context_layers)))
         self.token_mlp = nn.Sequential(*_mlp(width), nn.LayerNorm(width))
         self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
         self.key = nn.Linear(width, width)
@@ -71,7 +68,7 @@ class SlotHead(nn.Module):
         features = self.dropout(features).relu()
         pooled = self.ego_norm(features).movedim(1, -1).mean((1, 2, 3), dtype=torch.float32)
         tokens = self.token_in(self.token_norm(features).movedim(1, -1).flatten(1, 3)).relu()
-        tokens = self.token_mlp(self.context(tokens + self.position(self._coordinates(features))))
+        tokens = self.token_mlp(tokens + self.position(self._coordinates(features)))
         # The rest is cheap, and rounding it to half precision would make ties among the scores.
         with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
             activities, attention = self._attend(tokens.float())
@@ -97,23 +94,6 @@ class SlotHead(nn.Module):
         if self.mass_gain is not None:
             logits = logits + self.mass_gain * (mass[:, :-1, 0] * SLOTS / tokens.shape[1]).log()
         return logits, attention
-
-
-class _Context(nn.Module):
-    """A pre-norm transformer layer over (B, N, D)."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.heads = math.gcd(width, 4)
-        self.mix_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.mix_out = nn.Linear(width, width)
-        self.mlp = _mlp(width)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        query, key, value = self.mix_in(tokens).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value)
-        tokens = tokens + self.mix_out(mixed.transpose(1, 2).flatten(2))
-        return tokens + self.mlp(tokens)
 
 
 class FixedSlots(nn.Module):

@@ -65,6 +65,7 @@ def evaluate(scores: Scores, dataset: Dataset, split: str) -> dict[str, Any]:
         "label_sha256": sha256(dataset.label_file(split)),
         "synthetic": dataset.synthetic or bool(scores.about.get("synthetic")),
         "held_out": scores.about.get("held_out"),
+        "occlusion": scores.about.get("occlusion"),
         "filled": scores.about.get("filled", []),
     }
 
@@ -74,6 +75,8 @@ def caveats(about: dict[str, Any]) -> list[str]:
     lines = []
     if about.get("synthetic"):
         lines.append("These are synthetic scenes; this is not a TACO result.")
+    if occlusion := about.get("occlusion"):
+        lines.append(f"The clips were occluded on purpose, by {occlusion}.")
     if about.get("held_out") is False:
         lines.append("Not held out: a model trained on these clips.")
     if filled := about.get("filled"):

@@ -14,6 +14,7 @@ import numpy as np
 
 from road_aar.errors import UserError, listing
 from road_aar.files import write_bytes
+from road_aar.limits import MAX_SCORES_BYTES
 from road_aar.taxonomy import COLUMN
 
 FORMAT_VERSION = 1
@@ -84,12 +85,14 @@ def read_scores(path: Path) -> Scores:
         raise UserError(f"{path} is cut short, or is not an .npz scores file.")
     try:
         with np.load(path, allow_pickle=False) as content:
+            if sum(entry.file_size for entry in content.zip.infolist()) > MAX_SCORES_BYTES:
+                raise UserError(f"{path} unpacks to over {MAX_SCORES_BYTES // 2**20} MB, which is the limit.")
             if lacking := [key for key in ("ids", "classes", "scores") if key not in content]:
                 raise UserError(f"{path} is not a scores file: it lacks {listing(lacking)}.")
             ids, classes = (content[key].astype(str).ravel().tolist() for key in ("ids", "classes"))
             values, about = content["scores"], dict(json.loads(str(content.get("about", "{}"))))
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, TypeError, EOFError, MemoryError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}. It needs plain arrays of strings and numbers.") from error
-    if about.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+    if about.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
         raise UserError(f"{path} was written by a later release. Upgrade road-aar.")
     return Scores(ids, classes, values, about, str(path))

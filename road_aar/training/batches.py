@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ from torch import Tensor
 
 from road_aar import processes
 from road_aar.augment.policy import augment
+from road_aar.augment.targets import MASK_EVERY, Targets
 from road_aar.config import Config
 from road_aar.data.frames import MASK_SIZE, read_mask
 from road_aar.data.windows import windows
 from road_aar.loading import load_ahead, worker_count
-from road_aar.models.losses import MASK_EVERY, Targets
 from road_aar.taxonomy import CLASSES
 from road_aar.training.jobs import LabelledClips
 from road_aar.training.order import Order
@@ -43,7 +44,7 @@ class Batches(Order):
         size = self.config.input.read_size
         frame_bytes = size[0] * size[1] * 3
         batch_bytes = self.size * self.config.input.frames * frame_bytes // processes.count()
-        dataset_bytes = frame_bytes * sum(len(clip.source(size)) for clip in self.clips)
+        dataset_bytes = frame_bytes * sum(self._lengths)
         if dataset_bytes < _KEPT_BYTES and not worker_count(device, batch_bytes):
             self._kept = {}
         with closing(load_ahead(self._read, steps, device, batch_bytes)) as loaded:
@@ -56,6 +57,15 @@ class Batches(Order):
                 self._augment(batch)
                 yield batch
 
+    def _window(self, step: int, index: int) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, _WINDOW, step // self.steps_per_epoch, index])
+        choices = windows(self._lengths[index], self.config.input.frames)
+        return choices[rng.integers(len(choices))]
+
+    @cached_property
+    def _lengths(self) -> list[int]:
+        return [len(clip.source(self.config.input.read_size)) for clip in self.clips]
+
     def _read(self, step: int) -> list[Tensor]:
         own = self.own(step)
         length, size = self.config.input.frames, self.config.input.read_size
@@ -63,11 +73,9 @@ class Batches(Order):
         masks = np.zeros((len(own), len(range(0, length, MASK_EVERY)), *MASK_SIZE), np.uint8)
         known = np.zeros(masks.shape[:2], bool)
         for row, index in enumerate(own):
-            rng = np.random.default_rng([self.config.train.seed, _WINDOW, step // self.steps_per_epoch, index])
             clip = self.clips[index]
             source = clip.source(size)
-            choices = windows(len(source), length)
-            positions = choices[rng.integers(len(choices))].tolist()
+            positions = self._window(step, index).tolist()
             kept: dict[int | str, np.ndarray] = {} if self._kept is None else self._kept.setdefault(index, {})
             lacking = sorted(set(positions) - kept.keys())
             kept |= zip(lacking, source.stream(lacking, size), strict=True)
@@ -88,4 +96,5 @@ class Batches(Order):
             batch.targets.teacher = torch.from_numpy(teaching.scores[epoch, own]).to(batch.frames.device)
         if settings.epochs is None or epoch < settings.epochs:
             for row, index in enumerate(own):
-                augment(batch.frames, batch.targets, row, settings, (self.config.train.seed, epoch, index))
+                moments = self._window(batch.step, index) / self._lengths[index]
+                augment(batch.frames, batch.targets, row, moments, settings, (self.seed, epoch, index))

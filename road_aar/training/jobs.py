@@ -12,7 +12,7 @@ from road_aar.data.audit import require_disjoint
 from road_aar.data.clips import Clip, source_sizes
 from road_aar.data.dataset import Dataset
 from road_aar.data.splits import Labels
-from road_aar.files import fingerprint
+from road_aar.files import fingerprint, user_path
 from road_aar.models.card import Lineage, read_card
 from road_aar.runs import RunFolder, model_file
 from road_aar.taxonomy import CLASSES
@@ -75,7 +75,7 @@ def config_to_train(name: str, overrides: Sequence[str] = (), beside: Path = Pat
 
 def config_layer(name: str, beside: Path = Path()) -> settings.Layer:
     """A config file's settings; or, for a saved model or run folder, those that fine-tune it."""
-    path = beside / Path(name).expanduser()
+    path = beside / user_path(name)
     if path.suffix != ".safetensors" and not (path.is_dir() and RunFolder(path).config_file.exists()):
         return settings.read_yaml(settings.find_yaml(name, "configs", beside))
     layer = asdict(read_card(model_file(path)).config)
@@ -87,7 +87,7 @@ def config_layer(name: str, beside: Path = Path()) -> settings.Layer:
 class Job(BaseJob[Config]):
     @property
     def init_file(self) -> Path | None:
-        return model_file(Path(self.config.model.init).expanduser()) if self.config.model.init else None
+        return model_file(user_path(self.config.model.init)) if self.config.model.init else None
 
     def parent_among(self, jobs: Sequence["Job"]) -> "Job | None":
         """The job whose result this one starts from."""

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
 from road_aar import hardware, processes
 from road_aar.errors import UserError, listing
 from road_aar.models.base import Model
 from road_aar.models.card import Lineage
 from road_aar.models.saved import save_model
+from road_aar.training import board
 from road_aar.training.base_job import BaseJob
 from road_aar.training.optimisers import build_optimisers, learning_rate
 from road_aar.training.order import Order
@@ -28,8 +28,6 @@ class Validation:
 
 class Learner(ABC):
     """Takes `model` as it is, unless the job's folder has a state to resume from."""
-
-    terms: dict[str, float]  # the weight of each loss term
 
     def __init__(self, job: BaseJob[Any], model: Model, order: Order, lineage: Lineage, precision: str) -> None:
         self.job, self.config, self.model = job, job.config, model
@@ -49,6 +47,11 @@ class Learner(ABC):
         if job.run.state_files():
             self._resume()
         self.network = self.accelerator.prepare_model(model)
+
+    @property
+    @abstractmethod
+    def terms(self) -> dict[str, float]:
+        """The weight of each loss term."""
 
     @abstractmethod
     def losses(self, batch: Any) -> tuple[Tensor, Tensor]:
@@ -112,10 +115,7 @@ class Learner(ABC):
     def _write_epoch(self, epoch: int, validation: Validation) -> None:
         """The model goes last, since the last model marks a run as finished."""
         self.job.run.write_metrics(self.history)
-        with SummaryWriter(self.job.run.path / "tensorboard", purge_step=epoch) as board:
-            for name, value in self.history[-1].items():
-                if isinstance(value, float):
-                    board.add_scalar(name, value, epoch)
+        board.write_epoch(self.job.run.path / "tensorboard", self.history[-1])
         if self.job.keeps(epoch):
             save_model(self.model, self.job.run.model_file(epoch), self.lineage, epoch, validation.thresholds)
 

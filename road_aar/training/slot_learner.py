@@ -8,15 +8,12 @@ from torch import Tensor
 from road_aar import hardware, processes
 from road_aar.config import Config
 from road_aar.models.action_slot import ActionSlot
-from road_aar.models.card import Lineage
 from road_aar.models.folding import folded
 from road_aar.models.losses import TERMS, action_slot_losses
 from road_aar.models.recompute import kept_bytes
 from road_aar.training.batches import Batch
-from road_aar.training.jobs import Job
 from road_aar.training.learner import Learner
 from road_aar.training.optimisers import build_optimisers
-from road_aar.training.order import Order
 
 
 class SharedTrunk:
@@ -36,11 +33,11 @@ class SharedTrunk:
 class SlotLearner(Learner):
     config: Config
     model: ActionSlot
+    trunk: SharedTrunk | None = None
 
-    def __init__(self, job: Job, model: ActionSlot, order: Order, lineage: Lineage, precision: str) -> None:
-        self.terms = {term: getattr(job.config.loss, term) for term in TERMS}
-        self.trunk: SharedTrunk | None = None
-        super().__init__(job, model, order, lineage, precision)
+    @property
+    def terms(self) -> dict[str, float]:
+        return {term: getattr(self.config.loss, term) for term in TERMS}
 
     def prepare(self) -> dict[str, torch.optim.Optimizer]:
         self.model.set_recompute(self._needs_recompute())
@@ -59,7 +56,6 @@ class SlotLearner(Learner):
             frames=self.config.input.frames,
             positive_weight=self.config.loss.positive_weight,
             enlarge=self.config.loss.enlarge_attention,
-            negative_focus=self.config.loss.negative_focus,
             auxiliary=self.config.loss.auxiliary,
             teacher=self.config.loss.teacher,
         )

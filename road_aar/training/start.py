@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from road_aar.errors import UserError, listing
+from road_aar.files import user_path
 from road_aar.models.action_slot import ActionSlot
 from road_aar.models.card import read_card
-from road_aar.models.checkpoints import load_exactly
-from road_aar.models.saved import read_weights
+from road_aar.models.saved import load_weights
 from road_aar.training.jobs import Job
 from road_aar.training.seeding import seed_torch
 
@@ -16,7 +16,6 @@ _ARCHITECTURE = (
     "fourier_positions",
     "attention_mass",
     "factorised_places",
-    "context_layers",
 )
 
 
@@ -29,7 +28,7 @@ def initial_model(job: Job) -> ActionSlot:
         _start_from(model, job.init_file)
     elif weights != "random":
         backbone = model.backbone
-        backbone.load_published(backbone.published_weights() if weights == "pretrained" else Path(weights).expanduser())
+        backbone.load_published(backbone.published_weights() if weights == "pretrained" else user_path(weights))
     return model
 
 
@@ -41,4 +40,4 @@ def _start_from(model: ActionSlot, path: Path) -> None:
     pairs |= {f"head.{key}": (getattr(ours.head, key), getattr(theirs.head, key)) for key in _ARCHITECTURE}
     if needed := [f"{key}={needs}" for key, (has, needs) in pairs.items() if has != needs]:
         raise UserError(f"To start from {path}, set {listing(needed)}.")
-    load_exactly(model.weights(), read_weights(path, card), path)
+    load_weights(model, path, card)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from road_aar.augment.cutout import cutout
 from road_aar.augment.flip import flip
-from road_aar.augment.upsample import upsample
-from road_aar.models.losses import Targets
+from road_aar.augment.targets import Targets
+from road_aar.models.upsample import upsample
 from road_aar.taxonomy import CLASSES
 
 
@@ -31,7 +31,7 @@ def test_the_flip_mirrors_frames_masks_and_labels_of_one_clip():
     assert targets.background[0, 0, 0].nonzero().flatten().tolist() == list(range(86, 96))
     flip(frames, targets, 0)
     assert torch.equal(frames, before)
-    assert all(torch.equal(value, getattr(old, name)) for name, value in vars(targets).items())
+    assert all(torch.equal(value, getattr(old, name)) for name, value in vars(targets).items() if value is not None)
 
 
 @given(st.integers(0, 2**32), st.sampled_from([32, 64, 96]))

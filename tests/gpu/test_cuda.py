@@ -3,12 +3,15 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
+from road_aar.events.transforms import EventDrop, Geo, RandomErasing, ShapeAug
 from road_aar.scoring.scores import read_scores
 from tests.support import SMALL, SMALL_X3D
 from tools.generated import transformer_state
+from tools.moving_objects import write_dataset
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
@@ -59,3 +62,18 @@ def test_two_gpus_run_a_recipe(scenes, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     road_aar("run", "demo", "--data", scenes, "--out", tmp_path, *SMALL, launcher=launcher)
     assert len(read_scores(tmp_path / "scores/test.npz").ids) == 5
+
+
+def test_augmentations_give_on_the_gpu_what_they_give_on_the_cpu():
+    batch = torch.rand(4, 5, 2, 40, 60).round()
+    for transform in (ShapeAug(), ShapeAug(polygons=True), Geo(), RandomErasing()):
+        cpu, gpu = (transform(batch.to(device), np.random.default_rng(0)).cpu() for device in ("cpu", "cuda"))
+        assert (cpu != gpu).float().mean() < 1e-3
+    assert (EventDrop()(batch.cuda()).cpu() <= batch).all()
+
+
+def test_the_detector_trains_and_scores(cli, tmp_path):
+    pytest.importorskip("spikingjelly")
+    data = write_dataset(tmp_path / "data", (1, 1, 1))
+    assert "on cuda" in cli("events", "train", "gen1", "--data", data, "--out", tmp_path / "run", "train.epochs=1").err
+    assert "AP50" in cli("events", "evaluate", tmp_path / "run", "--data", data).out

@@ -7,8 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
+from road_aar.augment.targets import Targets
 from road_aar.config import load_config
-from road_aar.models.losses import TERMS, Targets, action_slot_losses
+from road_aar.models.losses import TERMS, action_slot_losses
 from road_aar.models.official import read_official
 from road_aar.runs import RunFolder
 from road_aar.scoring.scores import read_scores

@@ -140,7 +140,7 @@ def test_branches_learn_together_what_they_learn_alone(scenes, trained, tmp_path
 def test_another_config_other_labels_or_a_second_process_are_refused(refused, train, trained, data, tmp_path):
     run = shutil.copytree(trained, tmp_path / "a")
     before = contents(run)
-    assert "train.lr was 0.002 and is now 0.1" in refused(*train("a", "train.lr=0.1"))
+    assert "train.lr was 0.004 and is now 0.1" in refused(*train("a", "train.lr=0.1"))
     assert "train.epochs was 2 and is now 3" in refused(*train("a", "train.epochs=3"))  # the schedule would change
     edit_json(data / "taco_train_label.json", lambda labels: next(iter(labels.values())).update(agents=[1] * 64))
     assert "labels changed" in refused(*train("a", data=data))

@@ -35,16 +35,6 @@ class Backbone(nn.Module):
         """The parts that a stage runs in order. Activation checkpointing recomputes one at a time."""
         return [stage]
 
-    def keep_resolution(self) -> None:
-        """Drop the last halving of the feature map. The weights stay as they are."""
-        halving = [
-            [layer for layer in stage.modules() if isinstance(layer, nn.Conv2d | nn.Conv3d) and layer.stride[-1] == 2]
-            for stage in self.stages
-        ]
-        for layer in next(filter(None, reversed(halving))):
-            layer.stride = (*layer.stride[:-2], 1, 1)
-        self.stride = (self.stride[0], self.stride[1] // 2, self.stride[2] // 2)
-
     def in_series(self, module: nn.Module) -> Iterable[tuple[Any, Any]]:
         """Pairs of `module`'s layers in which the second alone takes the first's output. BatchNorm folds over them."""
         return pairwise(module) if isinstance(module, nn.Sequential) else ()

@@ -1,0 +1,3 @@
+# The paper's ResNet-34, with its best shape size for N-CARS.
+data: {dataset: ncars}
+augment: {shape_size: 10}

@@ -1,0 +1,1 @@
+"""ShapeAug for event cameras, with its datasets and spiking networks. See docs/events.md."""

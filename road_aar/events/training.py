@@ -1,0 +1,80 @@
+"""Training a spiking model, in the project's one loop."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from road_aar import hardware, processes
+from road_aar.errors import UserError
+from road_aar.events import gen1
+from road_aar.events.batches import Batch, Histograms, augmented, list_samples
+from road_aar.events.config import EventConfig
+from road_aar.events.evaluation import build_model, measured
+from road_aar.events.samples import Sample
+from road_aar.events.spiking import SpikingModel
+from road_aar.files import fingerprint
+from road_aar.models.card import Lineage
+from road_aar.runs import RunFolder
+from road_aar.training.base_job import BaseJob, claimed
+from road_aar.training.learner import Learner, Validation
+from road_aar.training.loop import run_loop
+from road_aar.training.order import Order
+from road_aar.training.seeding import seed_torch
+
+
+class SpikingLearner(Learner):
+    model: SpikingModel
+
+    @property
+    def terms(self) -> dict[str, float]:
+        return dict.fromkeys(self.model.TERMS, 1.0)
+
+    def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        with hardware.autocast(self.precision, self.device):
+            output = self.network(batch.frames)
+        return self.model.losses(output, batch)
+
+
+def training_set(config: EventConfig, root: Path) -> tuple[EventConfig, list[Sample]]:
+    """The samples, and the config with their classes."""
+    samples = list_samples(config, root, "train")
+    classes = gen1.CLASSES if config.detects else config.classes or sorted({sample.label for sample in samples})
+    return replace(config, data=replace(config.data, classes=list(classes))), samples
+
+
+def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -> None:
+    """The test split is never looked at. Only Gen1 has a val split."""
+    config, samples = training_set(config, root)
+    val = list_samples(config, root, "val", optional=True)
+    order = Order([sample.id for sample in samples], config.train)
+    if order.size < 2 * processes.count():
+        raise UserError("BatchNorm needs two samples or more in each process. Raise train.batch_size.")
+    labels = fingerprint(
+        [(each.id, each.label, None if each.boxes is None else each.boxes.tolist()) for each in samples]
+    )
+    job = BaseJob(config, RunFolder(out))
+    with claimed([job], lambda _: {"the training samples or their labels": labels}) as left:
+        if not left:
+            return
+        device, data = hardware.device(), Histograms(samples, config)
+        precision = hardware.choose_precision(precision, device)
+        data.keep()
+        seed_torch(config)
+        learner = SpikingLearner(job, build_model(config), order, Lineage(["train"], list(order.ids)), precision)
+
+        def stream(steps: range) -> Generator[Batch, None, None]:
+            with closing(data.stream(order.own, steps, device)) as batches:
+                for step, batch in zip(steps, batches, strict=True):
+                    yield augmented(
+                        batch, config, np.random.default_rng([config.train.seed, 1, step, processes.rank()])
+                    )
+
+        def validate(_: Sequence[SpikingLearner], check: Callable[[], None]) -> list[Validation]:
+            metrics = measured(learner.model, Histograms(val, config), precision, after_block=check)
+            return [Validation({f"val_{name}": value for name, value in metrics.items()})]
+
+        run_loop([learner], stream, validate if val else None)

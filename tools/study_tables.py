@@ -1,0 +1,151 @@
+"""The study's tables, from its trained models. Scores are cached, so each ensembling row costs no forward pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from road_aar.data.dataset import Dataset
+from road_aar.ensemble.averaging import average_weights
+from road_aar.ensemble.cache import Source, cached_scores
+from road_aar.ensemble.cost import Costs
+from road_aar.ensemble.fusion import weighted_mean
+from road_aar.ensemble.members import fused_scores, member_scores, sources
+from road_aar.ensemble.recipe import Recipe, load_recipe
+from road_aar.files import read_json
+from road_aar.pipeline.fit import fit_recipe
+from road_aar.runs import RunFolder, model_file
+from road_aar.scoring.intervals import interval, resampled_maps
+from road_aar.scoring.scores import Scores
+
+
+@dataclass
+class Row:
+    title: str
+    maps: np.ndarray  # (seeds, 1 + resamples)
+    seconds: float | None  # of training
+    operations: float  # to score a clip
+    more: Sequence[float] = ()
+
+
+@dataclass
+class Trials:
+    out: Path
+    names: list[str]
+    chosen_on: Dataset
+    reported: Dataset
+    recipe: Callable[[str, int], Recipe]
+
+    def folders(self, name: str) -> list[Path]:
+        """Of the seeds that are trained."""
+        records = [self.out / f"{each}.json" for each in self.names if each.rpartition("-")[0] == name]
+        return [record.with_suffix("") for record in records if record.exists() and read_json(record)["done"]]
+
+    def seconds(self, name: str) -> float:
+        return np.mean([read_json(folder.with_suffix(".json"))["seconds"] for folder in self.folders(name)])
+
+    def maps(self, seeds: Sequence[Scores]) -> np.ndarray:
+        return np.array(
+            [resampled_maps(self.reported.labels("val", each.ids).of(each.classes), each.values) for each in seeds]
+        )
+
+    def scores(self, model: Path, occlusion: str | None = None) -> Scores:
+        return cached_scores([Source(model, model.parent / "scores")], self.reported, "val", "all", "auto", occlusion)[
+            0
+        ]
+
+    def operations(self, files: dict, windows: str = "all") -> float:
+        return Costs(files, self.reported.clips("val"), windows).operations(files)
+
+    def models(self, title: str, seeds: Sequence[Sequence[Path]], seconds: float | None = None) -> Row:
+        """For each seed, the mean of some saved models."""
+        fused = [weighted_mean([self.scores(path) for path in paths], [1] * len(paths)) for paths in seeds]
+        return Row(
+            title, self.maps(fused), seconds, self.operations({(str(path), 0): Source(path, path) for path in seeds[0]})
+        )
+
+    def single(self, name: str) -> Row:
+        return self.models(name, [[model_file(folder)] for folder in self.folders(name)], self.seconds(name))
+
+    def ensemble(
+        self, title: str, name: str, change: Callable[[Recipe, Path], Recipe] = lambda recipe, _: recipe
+    ) -> Row:
+        fused, operations = [], []
+        for seed, runs in enumerate(self.folders(name)):
+            recipe = change(self.recipe(name, seed), runs)
+            fused.append(fused_scores(recipe, member_scores(recipe, runs, self.reported, "val"), "val"))
+            operations.append(self.operations(sources(recipe, runs), recipe.windows))
+        return Row(title, self.maps(fused), self.seconds(name) if title == name else None, np.mean(operations))
+
+
+def table(title: str, rows: Sequence[Row], against: Sequence[int] | None = None, more: Sequence[str] = ()) -> str:
+    """Each row is compared with the first, or with the one that `against` gives, on the seeds that both have."""
+    lines = [
+        [title, "mAP", "95% interval", "Seeds", "Difference", "95% interval", "Training, s", "GFLOP per clip", *more]
+    ]
+    lines.append(["---"] * len(lines[0]))
+    for row, other in zip(rows, (rows[index] for index in against or [0] * len(rows)), strict=True):
+        seeds = min(len(row.maps), len(other.maps))
+        mean, gain = row.maps.mean(0), (row.maps[:seeds] - other.maps[:seeds]).mean(0)
+        cells = [row.title, f"{mean[0]:.3f}", "{:.3f} to {:.3f}".format(*interval(mean))]
+        cells.append(", ".join(f"{each:.3f}" for each in row.maps[:, 0]) if len(row.maps) > 1 else "one")
+        cells += ["", ""] if row is other else [f"{gain[0]:+.3f}", "{:+.3f} to {:+.3f}".format(*interval(gain))]
+        cells += [f"{row.seconds:.0f}" if row.seconds else "", f"{row.operations / 1e9:.1f}"]
+        lines.append([*cells, *(f"{each:.3f}" for each in row.more), *[""] * (len(more) - len(row.more))])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def levels(trials: Trials) -> Iterator[Row]:
+    """From one window of one model up to the whole of `demo`, and then its fitted forms."""
+    first = trials.recipe("demo", 0).members[0]
+    length = f"tiny/standard/{first.config.input.frames}"
+    standard = {"tiny/merged": 0}
+    one_length = standard | {"tiny/standard/*": 0, length: 1}
+    one_epoch = one_length | {f"{length}/*": 0, f"{length}/{first.epochs[-1]}": 1}
+    yield trials.ensemble(
+        "one model, middle window", "demo", lambda r, _: replace(r, weights=one_epoch, windows="middle")
+    )
+    for title, weights in (("all windows", one_epoch), ("epochs", one_length), ("lengths", standard), ("branches", {})):
+        yield trials.ensemble(f"+ {title}", "demo", lambda recipe, _, weights=weights: replace(recipe, weights=weights))
+    for budget in (1, 0.5):
+
+        def fitted(recipe: Recipe, runs: Path, budget: float = budget) -> Recipe:
+            if not (path := runs / f"fitted-{budget}.yaml").exists():
+                fit_recipe(recipe, runs, trials.chosen_on, "val", budget, "auto", path)
+            return load_recipe(str(path))
+
+        yield trials.ensemble(f"`fit --budget {budget}`", "demo", fitted)
+
+
+def one_pass(trials: Trials) -> Iterator[Row]:
+    """Under a constant rate, as in the paper, epochs differ enough for fusing them to matter."""
+    run = RunFolder(trials.folders("constant_rate")[0])
+    epochs = run.kept_epochs()[-2:]
+    if not run.average_file(epochs).exists():
+        average_weights(run, epochs, trials.chosen_on, run.average_file(epochs))
+    yield trials.models("the last epoch", [[run.model_file(epochs[-1])]])
+    yield trials.models("two epochs' scores", [[run.model_file(epoch) for epoch in epochs]])
+    yield trials.models("two epochs' weights", [[run.average_file(epochs)]])
+
+
+def tables(trials: Trials, plan: dict) -> str:
+    singles = {name: trials.single(name) for name in plan["singles"] if trials.folders(name)}
+    for name in singles.keys() & {"base", "no_cutout", "augment_always", "shapes"}:
+        model = model_file(trials.folders(name)[0])
+        singles[name].more = trials.maps([trials.scores(model, kind) for kind in ("shapes", "polygons", "cutout")])[
+            :, 0
+        ]
+    rows = list(singles.values())
+    if "resnet18" in singles:
+        pair = [model_file(trials.folders(name)[0]) for name in ("base", "resnet18")]
+        rows.append(trials.models("base fused with resnet18", [pair]))
+    students = [trials.single(name) for name in ("distilled", "labels_only") if trials.folders(name)]
+    parts = [
+        table("Recipe", [trials.ensemble(name, name) for name in plan["recipes"]]),
+        table("Single model", rows, more=["Under shapes", "Under polygons", "Under Cutout"]),
+        table("Ensembling", list(levels(trials)), [0, 0, 1, 2, 3, 4, 4]),
+        table("Constant rate", list(one_pass(trials))),
+        table("One model", [trials.ensemble("the ensemble", "demo"), *students], [0, 0, 1][: 1 + len(students)]),
+    ]
+    return "\n".join([*parts, "These are synthetic scenes.\n" if trials.reported.synthetic else ""])
