@@ -23,6 +23,7 @@ class ModelConfig:
     trunk: str = "auto"
     train_blocks: int | None = None
     branch: Any = STANDARD
+    labelled: list[str] = field(default_factory=list)  # by a dataset that does not label all classes
 
 
 @dataclass
@@ -100,14 +101,12 @@ class Config(BaseConfig):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return branch_classes(self.model.branch)
+        labelled = self.model.labelled or CLASSES
+        return tuple(name for name in branch_classes(self.model.branch) if name in labelled)
 
     def within(self, classes: Sequence[str]) -> "Config":
         """Without the classes that a dataset does not label, which a model would learn never to see."""
-        own = [name for name in self.classes if name in classes]
-        if not own:
-            raise UserError("The dataset labels none of this model's classes. Set model.branch=standard.")
-        return self if len(own) == len(self.classes) else replace(self, model=replace(self.model, branch=own))
+        return replace(self, model=replace(self.model, labelled=list(classes) if len(classes) < len(CLASSES) else []))
 
     @property
     def trunk_mode(self) -> str:
@@ -163,6 +162,7 @@ def _validate(config: Config) -> None:
     splits = config.train.splits
     if not splits or len(set(splits) & set(LABELLED_SPLITS)) != len(splits):
         raise UserError(f"train.splits is {splits}, but must be [train], [val] or [train,val].")
+    if not config.classes:
+        raise UserError("the dataset labels none of this model's classes. Set model.branch=standard.")
     if config.model.weights == "random" and not config.model.init and config.trunk_mode != "trained":
         raise UserError("a trunk with random weights is never frozen. Leave model.trunk at auto.")
-    branch_classes(config.model.branch)

@@ -42,6 +42,8 @@ def read_yaml(path: Path) -> Layer:
         loaded = OmegaConf.load(io.BytesIO(content))
     if not isinstance(loaded, DictConfig):
         raise UserError(f"{path} must hold `key: value` lines, not a list.")
+    if not loaded:
+        raise UserError(f"{path} is empty.")
     return cast(Layer, OmegaConf.to_container(loaded))
 
 
@@ -117,7 +119,8 @@ def _naming(source: str) -> Iterator[None]:
     except yaml.reader.ReaderError as error:
         raise UserError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
     except yaml.YAMLError as error:
-        raise UserError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from error
+        reason = re.sub(r'in "<[\w ]+>",', "at", " ".join(str(error).split()))
+        raise UserError(f"{source} is not valid YAML: {reason}") from error
     except MissingMandatoryValue as error:
         raise UserError(f"{source}: {error.full_key} is missing.") from error
     except ConfigKeyError as error:

@@ -3,13 +3,13 @@ recipes:
   demo: {recipe: demo, seeds: 3}
   demo_adamw: {recipe: tools/demo_adamw.yaml, seeds: 3}
   demo_paper: {recipe: demo_paper, seeds: 3}
-students: 3
+students: 2
 
 # Single models: `config` with `set`, and then one change.
 config: tiny
 set: [train.epochs=4, augment.epochs=2]
 singles:
-  base: {seeds: 3}
+  base: {seeds: 2}
   no_flip: {set: [augment.flip=0]}
   no_cutout: {set: [augment.cutout=0]}
   augment_always: {set: [augment.epochs=4]}

@@ -19,6 +19,8 @@ from road_aar.runs import RunFolder, model_file
 from road_aar.scoring.intervals import interval, resampled_maps
 from road_aar.scoring.scores import Scores
 
+BUDGETS = (1, 0.5)
+
 
 @dataclass
 class Row:
@@ -108,14 +110,18 @@ def levels(trials: Trials) -> Iterator[Row]:
     )
     for title, weights in (("all windows", one_epoch), ("epochs", one_length), ("lengths", standard), ("branches", {})):
         yield trials.ensemble(f"+ {title}", "demo", lambda recipe, _, weights=weights: replace(recipe, weights=weights))
-    for budget in (1, 0.5):
+    for budget in BUDGETS:
+        yield trials.ensemble(
+            f"`fit --budget {budget}`", "demo", lambda _, runs, n=budget: load_recipe(str(runs / f"fitted-{n}.yaml"))
+        )
 
-        def fitted(recipe: Recipe, runs: Path, budget: float = budget) -> Recipe:
+
+def fit(trials: Trials) -> None:
+    """This comes first, since a member's cache holds the val scores of one dataset at a time."""
+    for seed, runs in enumerate(trials.folders("demo")):
+        for budget in BUDGETS:
             if not (path := runs / f"fitted-{budget}.yaml").exists():
-                fit_recipe(recipe, runs, trials.chosen_on, "val", budget, "auto", path)
-            return load_recipe(str(path))
-
-        yield trials.ensemble(f"`fit --budget {budget}`", "demo", fitted)
+                fit_recipe(trials.recipe("demo", seed), runs, trials.chosen_on, "val", budget, "auto", path)
 
 
 def one_pass(trials: Trials) -> Iterator[Row]:
@@ -130,6 +136,7 @@ def one_pass(trials: Trials) -> Iterator[Row]:
 
 
 def tables(trials: Trials, plan: dict) -> str:
+    fit(trials)
     singles = {name: trials.single(name) for name in plan["singles"] if trials.folders(name)}
     for name in singles.keys() & {"base", "no_cutout", "augment_always", "shapes"}:
         model = model_file(trials.folders(name)[0])

@@ -74,7 +74,7 @@ def check(arguments: Namespace) -> None:
     for split in splits:
         dataset.clips(split)
     if not arguments.json:
-        recipe = "demo" if dataset.synthetic else "paper"
+        recipe = "demo" if dataset.synthetic else "paper" if dataset.root.is_dir() else "quick"
         say(
             "The dataset is ready.",
             f"Next: {command('run', recipe, *data_options(arguments), '--out', 'out')}",

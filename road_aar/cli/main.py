@@ -1,6 +1,7 @@
 """The `road-aar` command."""
 
 import argparse
+import io
 import logging
 import re
 import signal
@@ -35,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(stray)}")
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
     _log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it could not print every file's name
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with stopping.handled_by(signal.default_int_handler):
             arguments.command(arguments)

@@ -124,7 +124,7 @@ def _show(found: Found, among: set[str] | None, arguments: Namespace) -> None:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would take a path that starts so for a formula. `./` names the same file."""
-    cell = cell.encode(errors="replace").decode().replace("\r", " ")
+    cell = cell.replace("\r", " ")
     return f"./{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 

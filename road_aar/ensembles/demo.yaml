@@ -3,7 +3,7 @@ windows: all
 backbones:
   tiny:
     config: tiny
-    lengths: [8, 6]
+    lengths: [8, 9]
     branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
     epochs: [7, 8]
     # There are no pretrained weights, so the other members start from the first standard model and share its trunk.

@@ -79,7 +79,7 @@ def config_layer(name: str, beside: Path = Path()) -> settings.Layer:
     if path.suffix != ".safetensors" and not (path.is_dir() and RunFolder(path).config_file.exists()):
         return settings.read_yaml(settings.find_yaml(name, "configs", beside))
     layer = asdict(read_card(model_file(path)).config)
-    layer["model"] |= {"init": str(model_file(path)), "trunk": "auto"}
+    layer["model"] |= {"init": str(model_file(path)), "trunk": "auto", "labelled": []}
     layer["train"] |= {"splits": ["train"]}
     return layer
 

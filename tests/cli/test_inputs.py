@@ -168,6 +168,7 @@ PAST_LIMITS = {
     "frame": (huge_png, "limit of 8192 pixels"),
     "split file": (sparse, "limit of 128 MB"),
     "scores": (zip_bomb, "unpacks to over"),
+    "an empty file": (recipe("\n"), "is empty"),
     "config size": (recipe("#" * 2**21), "limit of 1 MB"),
     "nesting": (recipe("a: " + "[" * 100_000), "20 levels"),
     "aliases": (recipe(ALIASES), "20,000 values"),

@@ -73,7 +73,7 @@ def test_members_trained_as_separate_jobs_give_the_same_scores(cli, refused, fin
     words = ["run", "demo", "--data", scenes, "--out", tmp_path, *SMALL]
     assert "--member tiny-standard-8" in refused(*words, "--member", 3)
     assert "numbered 0 to 9" in refused(*words, "--member", 10)
-    for member in (0, 3, "tiny-*-6", "tiny-*-8"):
+    for member in (0, 3, "tiny-*-9", "tiny-*-8"):
         cli(*words, "--member", member)
     assert not (tmp_path / "submission.zip").exists()
     assert "Training" not in cli(*words).err

@@ -104,6 +104,8 @@ def test_a_recipe_runs_on_a_subset_of_the_classes_without_a_test_split(cli, scen
         "C1-C2:P",
     ]
     assert (out / "report.html").exists()
+    cli("train", out / "runs/tiny-standard-8", "--data", scenes, "--out", tmp_path / "wider")
+    assert read_card(model_file(tmp_path / "wider")).config.classes == CLASSES
 
 
 def test_videos_fine_tune_a_model_and_a_damaged_one_is_named_first(cli, refused, trained, data, tmp_path):

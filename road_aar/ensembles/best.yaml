@@ -1,0 +1,11 @@
+# Our recommendation at full size. It rests on the study's synthetic scenes (docs/study.md), and has not run on TACO.
+windows: all
+backbones:
+  x3d:
+    config: x3d_best
+    lengths: [16, 32]
+    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    epochs: [50, 55, 60]
+    average: true
+student:
+  train: {epochs: 20, lr: 5.0e-4, teacher_views: 5}

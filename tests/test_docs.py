@@ -1,0 +1,80 @@
+"""Every `road-aar` command, Python example and recipe of the docs, in the order of its page.
+
+Full-size models are replaced by the demo's, and training is cut short.
+"""
+
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from road_aar.cli.main import build_parser
+from road_aar.ensemble.fusion import fusion_tree
+from road_aar.ensemble.recipe import load_recipe
+from road_aar.runs import model_file
+from tests.events.formats import bin_file
+from tests.support import REPOSITORY, SMALL
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+STAND_INS = {
+    r"\b(paper|best)\b": "demo",
+    "x3d_m": "tiny",
+    "x3d-standard-16": "tiny-standard-8",
+    r"--clips \d+ \d+ \d+": "--clips 8 3 2",
+    r"synth --out (scenes|listed)": r"\g<0> --frames 2 --size 16 48",
+    r"--out scenes --frames": "--out scenes --clips 1 1 1 --frames",
+    r"epochs=\d+": "epochs=1",
+}
+
+
+@pytest.fixture
+def workplace(finished, scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("road_aar.ensemble.fitting.FOLDS", 3)  # there are seven val clips
+    (tmp_path / "TACO").symlink_to(scenes)
+    shutil.copytree(finished, tmp_path / "out")  # so that `run` has nothing left to train
+    shutil.copytree(finished, tmp_path / "out/demo")
+    for split, digit in np.ndindex(2, 4):
+        path = tmp_path / "NMNIST" / ("train", "test")[split] / str(digit) / "1.bin"
+        path.parent.mkdir(parents=True)
+        path.write_bytes(bin_file([(0, digit, 1, 1)]))
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_examples_run(page, cli, workplace, trained):
+    text = page.read_text()
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(block, {})
+        elif language == "yaml":
+            shutil.copy(model_file(trained), "official.safetensors")
+            (workplace / "recipe.yaml").write_text(block)
+            assert fusion_tree(load_recipe("recipe.yaml")).checkpoints()
+        for line in re.findall(r"^road-aar (.*)", block, re.MULTILINE):
+            for pattern, stand_in in STAND_INS.items():
+                line = re.sub(pattern, stand_in, line)
+            words = shlex.split(line.replace("MINE", "TACO"), comments=True)
+            if words[0] == "import-checkpoint":  # tests/models/test_parity.py has a file to import
+                build_parser().parse_args(words)
+            elif words[:2] == ["events", "train"]:
+                cli(*words, "train.epochs=1")
+            else:
+                cli(
+                    *words,
+                    *(
+                        SMALL
+                        if words[0] in ("train", "run", "ensemble", "fit", "distill") and "fitted.yaml" not in words[1]
+                        else []
+                    ),
+                )
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", text):
+        target, _, anchor = link.partition("#")
+        path = page.parent / target if target else page
+        assert path.exists(), link
+        assert not anchor or anchor in [
+            re.sub(r"[^\w-]", "", each.lower().replace(" ", "-"))
+            for each in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        ], link
