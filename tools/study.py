@@ -8,7 +8,6 @@ import fnmatch
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.files import read_json, write_json
 from road_aar.pipeline.run import train_members, train_one
 from road_aar.training.jobs import config_to_train
-from tools.study_tables import Trials, tables
+from tools.study_tables import STUDENTS, Trials, tables
 
 QUIET = ["train.validate_every=1000", "train.keep_every=1000"]  # validation is not part of a method's cost
 clock = time.perf_counter if torch.cuda.is_available() else time.process_time
@@ -41,17 +40,19 @@ def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callabl
     def members(name: str, seed: int, folder: Path) -> None:
         train_members(training_jobs(recipe_of(plan, name, seed), folder), dataset)
 
-    def student(seed: int, taught: bool, folder: Path) -> None:
+    def student(seed: int, kind: str, folder: Path) -> None:
         recipe, runs = recipe_of(plan, "demo", seed), out / f"demo-{seed}"
         with FileLock(out / f".demo-{seed}.lock"):
             pass  # another process may still be training the teachers
-        if taught:
-            distill(recipe, runs, dataset, folder)
-        else:  # as long, from the same model, and with a member's milder augmentation
-            config, member = student_config(recipe, runs), recipe.members[0].config
-            train_one(
-                replace(config, augment=replace(member.augment, epochs=config.train.epochs // 2)), dataset, folder
-            )
+        config = student_config(recipe, runs)
+        if kind == "labels_only":
+            train_one(config, dataset, folder)
+            return
+        extra = dataset.clips("test") if kind == "distilled_unlabelled" else []
+        # With more clips, fewer epochs make about as many steps.
+        epochs = round(config.train.epochs / (1 + len(extra) / len(dataset.clips("train"))))
+        recipe.student["train"]["epochs"] = max(1, epochs)
+        distill(recipe, runs, dataset, folder, extra)
 
     for name, entry in plan["recipes"].items():
         for seed in range(entry["seeds"]):
@@ -61,8 +62,8 @@ def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callabl
             settings = [*QUIET, *plan["set"], *entry.get("set", []), f"train.seed={seed}", *plan["overrides"]]
             yield f"{name}-{seed}", partial(train_one, config_to_train(plan["config"], settings), dataset)
     for seed in range(plan["students"]):
-        yield f"distilled-{seed}", partial(student, seed, True)
-        yield f"labels_only-{seed}", partial(student, seed, False)
+        for kind in STUDENTS:
+            yield f"{kind}-{seed}", partial(student, seed, kind)
 
 
 def attempt(name: str, train: Callable[[Path], None], out: Path) -> None:

@@ -3,7 +3,7 @@ recipes:
   demo: {recipe: demo, seeds: 3}
   demo_adamw: {recipe: tools/demo_adamw.yaml, seeds: 3}
   demo_paper: {recipe: demo_paper, seeds: 3}
-students: 2
+students: 1
 
 # Single models: `config` with `set`, and then one change.
 config: tiny

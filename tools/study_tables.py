@@ -20,6 +20,7 @@ from road_aar.scoring.intervals import interval, resampled_maps
 from road_aar.scoring.scores import Scores
 
 BUDGETS = (1, 0.5)
+STUDENTS = ("labels_only", "distilled", "distilled_unlabelled")
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Trials:
         return [record.with_suffix("") for record in records if record.exists() and read_json(record)["done"]]
 
     def seconds(self, name: str) -> float:
-        return np.mean([read_json(folder.with_suffix(".json"))["seconds"] for folder in self.folders(name)])
+        return np.median([read_json(folder.with_suffix(".json"))["seconds"] for folder in self.folders(name)])
 
     def maps(self, seeds: Sequence[Scores]) -> np.ndarray:
         return np.array(
@@ -147,12 +148,12 @@ def tables(trials: Trials, plan: dict) -> str:
     if "resnet18" in singles:
         pair = [model_file(trials.folders(name)[0]) for name in ("base", "resnet18")]
         rows.append(trials.models("base fused with resnet18", [pair]))
-    students = [trials.single(name) for name in ("distilled", "labels_only") if trials.folders(name)]
+    students = [trials.single(name) for name in STUDENTS if trials.folders(name)]
     parts = [
         table("Recipe", [trials.ensemble(name, name) for name in plan["recipes"]]),
         table("Single model", rows, more=["Under shapes", "Under polygons", "Under Cutout"]),
         table("Ensembling", list(levels(trials)), [0, 0, 1, 2, 3, 4, 4]),
         table("Constant rate", list(one_pass(trials))),
-        table("One model", [trials.ensemble("the ensemble", "demo"), *students], [0, 0, 1][: 1 + len(students)]),
+        table("One model", [trials.ensemble("the ensemble", "demo"), *students], [0, 0, 1, 1][: 1 + len(students)]),
     ]
     return "\n".join([*parts, "These are synthetic scenes.\n" if trials.reported.synthetic else ""])

@@ -11,7 +11,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from road_aar.ensemble.recipe import MERGED, Recipe
+from road_aar.ensemble.recipe import Recipe
+from road_aar.ensemble.recipe_file import MERGED
 from road_aar.errors import UserError, listing, suggestion
 from road_aar.scoring.scores import Scores
 from road_aar.taxonomy import CLASSES, COLUMN, STANDARD

@@ -13,4 +13,5 @@ backbones:
         augment: {epochs: 0}
         train: {epochs: 2, lr: 1.0e-3}
 student:
-  train: {epochs: 4, lr: 2.0e-3, teacher_views: 4}
+  augment: {flip: 0.0}
+  train: {epochs: 4, lr: 2.0e-3, teacher_views: 2}

@@ -1,10 +1,12 @@
 """How an ensemble compares with its members, each on that member's own classes."""
 
+from pathlib import Path
 from typing import Any
 
 from road_aar.data.dataset import Dataset
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
+from road_aar.runs import RunFolder
 from road_aar.scoring.metrics import average_precisions, evaluate, mean_of
 from road_aar.scoring.scores import Scores
 from road_aar.scoring.thresholds import best_thresholds
@@ -43,31 +45,34 @@ def compare(recipe: Recipe, members: dict[Checkpoint, Scores], fused: Scores, da
     thresholds = best_thresholds(labels.of(fused.classes), fused.table(ids, fused.classes))
     return metrics | {
         "members": rows,
-        "levels": _levels(recipe, members, dataset),
         "thresholds": dict(zip(fused.classes, thresholds, strict=True)),
     }
 
 
-def _levels(recipe: Recipe, members: dict[Checkpoint, Scores], dataset: Dataset) -> list[dict[str, Any]]:
-    """The val mAP on the way from the first standard model up to the whole ensemble."""
-    root = fusion_tree(recipe)
-    start = next((node for node in root.walk() if node.path.split("/")[1:2] == [STANDARD]), None)
-    if start is None:
+def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, dataset: Dataset) -> list[dict[str, Any]]:
+    """The val mAP on the way from the first standard member's last epoch up to the whole ensemble."""
+    fused = dict(members.keys())  # each member's last epoch
+    first = next((each for each in recipe.members if each.branch == STANDARD and each.name in fused), None)
+    if first is None:
         return []
-    nodes = {node.path: node for node in root.walk()}
-    parts = start.path.split("/")
-    while children := nodes.get("/".join(parts), start).children:
-        parts = children[-1 if len(parts) == 3 else 0].path.split("/")
-    rows = []
-    for depth, name in zip((4, 3, 2, 1, 0), ("one model", "epochs", "lengths", "branches", "backbones"), strict=True):
-        node = nodes.get("/".join(parts[:depth]))
-        if node and len(node.children) != 1:
-            value = evaluate(fuse(node, members), dataset, "val")["mAP"]
+    epoch, rows = fused[first.name], []
+    way = [node for node in fusion_tree(recipe).walk() if (first.name, epoch) in node.checkpoints()][::-1]
+    names = (
+        ["one model", "epochs", "lengths", "branches", "backbones"]
+        if recipe.fusion == "levels"
+        else ["one model", "the others"]
+    )
+    history = RunFolder(runs / first.name).history()[epoch - 1 : epoch]
+    if recipe.windows == "all" and not first.average and history and history[0].get("val_mAP"):
+        rows.append({"level": "one model, one window", "models": 1, "mAP": history[0]["val_mAP"]})
+        names[0] = "all windows"
+    for name, node in zip(names, way, strict=True):
+        if len(node.children) != 1:
             rows.append(
                 {
-                    "level": name if depth or recipe.fusion == "levels" else "all members",
+                    "level": name,
                     "models": len(node.checkpoints()),
-                    "mAP": value,
+                    "mAP": evaluate(fuse(node, members), dataset, "val")["mAP"],
                 }
             )
     return rows

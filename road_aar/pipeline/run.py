@@ -12,7 +12,7 @@ from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
 from road_aar.ensemble.panel import RECIPE_FILE
 from road_aar.ensemble.recipe import Recipe, write_recipe
 from road_aar.files import require_writable, write_json
-from road_aar.pipeline.comparison import compare
+from road_aar.pipeline.comparison import compare, levels
 from road_aar.pipeline.plan import require_sound, require_startable
 from road_aar.runs import RunFolder
 from road_aar.scoring.submission import write_submission
@@ -57,7 +57,9 @@ def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") ->
 
     members = member_scores(recipe, out / "runs", dataset, "val", precision)
     val = fused_scores(recipe, members, "val")
-    metrics = processes.on_main(lambda: compare(recipe, members, val, dataset))
+    metrics = processes.on_main(
+        lambda: compare(recipe, members, val, dataset) | {"levels": levels(recipe, members, out / "runs", dataset)}
+    )
     processes.on_main(lambda: val.write(out / "scores" / "val.npz"))
     processes.on_main(lambda: write_json(out / "metrics.json", metrics))
 

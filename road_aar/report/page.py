@@ -57,7 +57,8 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
             raise UserError("Scores need their labels. Give --data.")
         scores = [read_scores(path) for path in files]
         results = compare(scores, dataset, split)
-        content |= {"results": results, "caveats": caveats(results[0]), "agents": _agents(results[0])}
+        notes = [f"{each['file']}: {line}" if results[1:] else line for each in results for line in caveats(each)]
+        content |= {"results": results, "caveats": notes, "agents": _agents(results[0])}
         content |= _mistakes(scores[0], list(results[0]["AP"]), dataset, split)
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     templates.filters |= {"words": in_words, "figure": lambda value: "-" if value is None else f"{value:.3f}"}

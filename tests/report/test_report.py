@@ -47,7 +47,16 @@ def shown(browser, path):
 
 def test_run_leaves_a_report(browser, finished):
     text, metrics = shown(browser, finished / "report.html"), json.loads((finished / "metrics.json").read_text())
-    for part in ("synthetic", "AP by agent", "+ lengths", "+ branches", "Training", "confusions", "worst clips"):
+    for part in (
+        "synthetic",
+        "AP by agent",
+        "+ all windows",
+        "+ lengths",
+        "+ branches",
+        "Training",
+        "confusions",
+        "worst clips",
+    ):
         assert part in text
     assert f"{metrics['mAP']:.3f}" in text
     assert metrics["levels"][-1]["mAP"] == metrics["mAP"]

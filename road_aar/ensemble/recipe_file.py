@@ -1,0 +1,79 @@
+"""What a recipe file may hold. See docs/ensembles.md."""
+
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from road_aar.config import Config, branch_classes
+from road_aar.data.windows import SAMPLINGS
+from road_aar.errors import UserError, suggestion
+from road_aar.limits import MAX_MEMBERS
+from road_aar.taxonomy import BRANCHES, STANDARD
+
+MERGED = "merged"
+FUSIONS = ("levels", "flat")
+
+
+@dataclass
+class WarmStart:
+    """For the members that start from the first length's standard model."""
+
+    epochs: list[int] = field(default_factory=list)
+    set: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Family:
+    """The members on one backbone: every branch of `config` at every length, or else one `saved` model as it is."""
+
+    config: str | None = None
+    saved: str | None = None
+    lengths: list[int] = field(default_factory=list)
+    branches: list[str] = field(default_factory=lambda: [STANDARD])
+    epochs: list[int] = field(default_factory=list)
+    set: dict[str, Any] = field(default_factory=dict)
+    average: bool = False
+    warm_start: WarmStart | None = None
+
+
+@dataclass
+class RecipeFile:
+    backbones: dict[str, Family]
+    windows: str = "all"
+    subsets: dict[str, list[str]] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
+    fusion: str = "levels"
+    student: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)
+
+
+def validate(recipe: RecipeFile) -> None:
+    if recipe.windows not in SAMPLINGS:
+        raise UserError(f"windows cannot be {recipe.windows}. {suggestion(recipe.windows, SAMPLINGS)}")
+    if recipe.fusion not in FUSIONS:
+        raise UserError(f"fusion cannot be {recipe.fusion}. {suggestion(recipe.fusion, FUSIONS)}")
+    for name in (*recipe.backbones, *recipe.subsets):
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            raise UserError(f"{name!r} becomes part of a folder's name. Use small letters, digits and _.")
+        if name in (*BRANCHES, MERGED, *(key.name for key in (*fields(Config), *fields(RecipeFile)))):
+            raise UserError(f"the name {name} is taken. Choose another.")
+    for classes in recipe.subsets.values():
+        branch_classes(classes)
+    families = recipe.backbones.values()
+    if sum(max(1, len(each.lengths)) * len(each.branches) for each in families) > MAX_MEMBERS:
+        raise UserError(f"it has over {MAX_MEMBERS} members, which is the limit.")
+    for label, family in recipe.backbones.items():
+        if not family.branches:
+            raise UserError(f"{label}.branches is empty.")
+        if not family.config and not family.saved:
+            raise UserError(f"{label} needs a `config` to train, or a `saved` model to take as it is.")
+        if family.saved and family != Family(saved=family.saved):
+            raise UserError(f"{label} takes a saved model as it is, so it can have no other key.")
+        for key in ("lengths", "branches", "epochs"):
+            if len(set(getattr(family, key))) < len(getattr(family, key)):
+                raise UserError(f"{label}.{key} lists an entry twice. To count one more, give it a weight.")
+        for branch in family.branches:
+            if branch not in BRANCHES | recipe.subsets:
+                raise UserError(f"there is no branch {branch}. {suggestion(branch, BRANCHES | recipe.subsets)}")
+        if family.warm_start and STANDARD not in family.branches:
+            raise UserError(f"{label}.warm_start needs {STANDARD} among the branches.")
