@@ -14,6 +14,8 @@ from road_aar.base_config import PRECISIONS
 from road_aar.errors import UserError, suggestion
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # mallopt(3)
+_KEPT_BYTES_PER_PIXEL = 500  # of X3D-M in training
 
 
 def choose_precision(requested: str, device: torch.device) -> str:
@@ -57,9 +59,22 @@ def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it hands each back to the system, and a network on the CPU
     then spends half its time on the page faults of fresh activations."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # mallopt(3)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def make_room(pixels: int) -> None:
+    """Before a window of this many pixels runs on the CPU. Blocks that are kept fragment, which for a very large
+    window would take more memory than there is, so from then on they are handed back."""
+    if pixels > 2**24 and pixels * _KEPT_BYTES_PER_PIXEL > memory_bytes(torch.device("cpu")) / 2:
+        _hand_back_freed_memory()
+
+
+@cache
+def _hand_back_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 65536)
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @cache

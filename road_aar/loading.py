@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from road_aar import processes
 from road_aar.errors import UserError
@@ -56,9 +57,18 @@ class _Reader(Dataset[Item | UserError], Generic[Key, Item]):
 
     def __getitem__(self, key: Key) -> Item | UserError:
         try:
-            return self.read(key)
+            item = self.read(key)
+            return _shared(item) if get_worker_info() else item
         except UserError as error:
             return error  # raised in a worker, it would reach the user inside a traceback
+
+
+def _shared(item: Item) -> Item:
+    """The loader would do this in a thread, where a failure loses the item and leaves the parent waiting for ever."""
+    try:
+        return tree_map_only(torch.Tensor, torch.Tensor.share_memory_, item)
+    except RuntimeError as error:
+        raise UserError(f"Cannot write to shared memory ({error}). Make room in {_SHARED_MEMORY}.") from error
 
 
 def _unchanged(item: Item) -> Item:

@@ -73,7 +73,11 @@ class Drill:
             )
             if fault in ("kill", "ctrl-c", "sigterm"):
                 self.strike(process, fault, out, before)
-            process.wait(600)
+            try:
+                process.wait(120)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                sys.exit(f"After {fault or 'no fault'}, it hung.")
             log.seek(0)
             text = log.read()
         # torchrun prints its own traceback when it is signalled or a process fails; a rank's starts with its number.

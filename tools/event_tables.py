@@ -38,7 +38,10 @@ def main() -> None:
 
     def results(training: str, size: float, corruption: str | None = None) -> list[dict]:
         size, found = size if "shape" in training else base.augment.shape_size, []
-        chances = [f"augment.{name}={0.5 * (name in training)}" for name in ("drop", "mix", "shape")]
+        chances = [
+            f"augment.{name}={(getattr(base.augment, name) or 0.5) * (name in training)}"
+            for name in ("drop", "mix", "shape")
+        ]
         for seed in arguments.seeds:
             run = arguments.out / f"{training}-{size:g}-{seed}"
             settings = [*arguments.overrides, *chances, f"augment.shape_size={size}", f"train.seed={seed}"]

@@ -37,6 +37,8 @@ class Trunk(nn.Module):
         self.register_buffer("shift", -mean / std, persistent=False)
 
     def forward(self, frames: Tensor) -> Tensor:
+        if frames.is_cpu:
+            hardware.make_room(math.prod(frames.shape[1:4]) * self.factor**2)
         # By whole rows, which vectorise as three channels do not.
         shift, scale = (part.repeat(frames.shape[3]) for part in (self.shift, self.scale))
         video = torch.addcmul(shift, frames.flatten(3), scale).unflatten(3, (-1, 3)).movedim(-1, 1)
