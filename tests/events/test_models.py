@@ -70,11 +70,12 @@ def test_a_classifier_learns_and_resumes_exactly(cli, refused, digits, scenes, t
 
 
 def test_the_detector_learns_something_in_a_few_steps(cli, tmp_path):
-    data = write_dataset(tmp_path / "data", (1, 0, 1), labels=16)
-    still = ["augment.zoom=0", "augment.flip=0", "augment.shape=0", "model.blocks=[1,1,1,1]", "train.batch_size=4"]
-    cli("events", "train", "gen1_small", "--data", data, "--out", tmp_path / "run", *still, "train.epochs=15")
+    """One batch holds all samples. With parts, BatchNorm's statistics on the smallest maps make the AP a gamble."""
+    data = write_dataset(tmp_path / "data", (1, 0, 1), labels=8)
+    still = ["augment.zoom=0", "augment.flip=0", "augment.shape=0", "model.blocks=[1,1,1,1]", "train.batch_size=8"]
+    cli("events", "train", "gen1_small", "--data", data, "--out", tmp_path / "run", *still, "train.epochs=45")
     result = json.loads(cli("events", "evaluate", tmp_path / "run", "--data", data, "--split", "train", "--json").out)
-    assert result["AP50"] > 0.4 and result["held_out"] is False
+    assert result["AP50"] > 0.5 and result["held_out"] is False
     cli("preview", "gen1_small", "--data", data, "--out", tmp_path / "p.png", "--clips", 2)
     assert len(Image.open(tmp_path / "p.png").getcolors(10**6)) > 10
 
