@@ -10,6 +10,7 @@ from road_aar.data.dataset import Dataset
 from road_aar.ensemble.cache import Source, cached_scores
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
+from road_aar.ensemble.recipe_file import split_key
 from road_aar.errors import UserError, listing, suggestion
 from road_aar.runs import RunFolder
 from road_aar.scoring.scores import Scores
@@ -107,6 +108,7 @@ def fused_scores(recipe: Recipe, members: dict[Checkpoint, Scores], split: str) 
     scores = Scores(fused.ids, list(recipe.classes), fused.table(fused.ids, recipe.classes), fused.about)
     used = [f"{name}/{epoch}" for name, epoch in members]
     scores.about |= {
+        "held_out": fused.about["held_out"] and recipe.fitted_on != split_key(split, fused.ids),
         "split": split,
         "recipe": Path(recipe.name).name,
         "windows": recipe.windows,

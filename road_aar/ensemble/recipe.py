@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -17,6 +16,8 @@ from road_aar.runs import model_file
 from road_aar.settings import Layer
 from road_aar.taxonomy import CLASSES, STANDARD
 from road_aar.training.jobs import config_layer
+
+_SET_BY_RECIPE = {("input", "frames"): "lengths", ("model", "branch"): "branches"}
 
 
 @dataclass
@@ -34,19 +35,12 @@ class Member:
         return f"{self.backbone}-{self.branch}-{self.config.input.frames}"
 
 
-@dataclass
-class Recipe:
+@dataclass(kw_only=True)
+class Recipe(RecipeFile):
+    """With its overrides and configs written in, and all its `classes` listed."""
+
     name: str
     members: list[Member]
-    windows: str
-    weights: dict[str, float]
-    fusion: str
-    student: dict[str, Any]
-    file: RecipeFile  # with the overrides written in, and paths that hold from any folder
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return branch_classes(self.file.classes or STANDARD)
 
 
 def load_recipe(name: str, overrides: Sequence[str] = (), classes: Sequence[str] = CLASSES) -> Recipe:
@@ -65,46 +59,39 @@ def load_recipe(name: str, overrides: Sequence[str] = (), classes: Sequence[str]
     recipe = settings.build(RecipeFile, name, stored, own, {"backbones": families})
     try:
         validate(recipe)
-        own_classes = [each for each in branch_classes(recipe.classes or STANDARD) if each in classes]
-        if not own_classes:
+        recipe.classes = [each for each in branch_classes(recipe.classes or STANDARD) if each in classes]
+        if not recipe.classes:
             raise UserError("the dataset labels none of its classes.")
-        recipe.classes = own_classes if len(own_classes) < len(CLASSES) else []
-        members = [
-            member
-            for label, family in recipe.backbones.items()
-            for member in _members(
-                label,
-                family,
-                recipe,
-                path.parent,
-                [given, by_label.get(label, {})],
-                "epochs" in families.get(label, {}),
-            )
-        ]
+        members = []
+        for label, family in recipe.backbones.items():
+            layers: list[Layer] = [given, by_label.get(label, {})]
+            members += _members(label, family, recipe, path.parent, layers, "epochs" in families.get(label, {}))
     except UserError as error:
         raise UserError(f"{name}: {error}") from error
-    return Recipe(name, members, recipe.windows, recipe.weights, recipe.fusion, recipe.student, recipe)
+    return Recipe(**vars(recipe), name=name, members=members)
 
 
 def write_recipe(recipe: Recipe, path: Path) -> None:
-    content = asdict(replace(recipe.file, weights=recipe.weights, fusion=recipe.fusion))
+    content = asdict(RecipeFile(**{key.name: getattr(recipe, key.name) for key in fields(RecipeFile)}))
+    if len(recipe.classes) == len(CLASSES):
+        del content["classes"]
     processes.on_main(lambda: write_bytes(path, yaml.safe_dump(content, sort_keys=False).encode()))
 
 
 def _members(
     label: str, family: Family, recipe: RecipeFile, folder: Path, overrides: list[Layer], epochs_given: bool
 ) -> list[Member]:
-    """Also writes the overrides and whole paths into `family`."""
-    if not family.config:
-        file = model_file(folder / user_path(family.saved or ""))
+    """Also writes the config and the overrides into `family`, which then holds wherever it is stored."""
+    if family.saved:
+        file = model_file(folder / user_path(family.saved))
         family.saved, card = str(file.resolve()), read_card(file)
         branch = card.config.model.branch
         return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]
-    source = family.config
-    for key, instead in (("input.frames", "lengths"), ("model.branch", "branches")):
-        if any(key in settings.flatten(layer) for layer in (family.set, *overrides)):
-            raise UserError(f"in a recipe, {key} comes from {label}.{instead}. Set that.")
-    base = [config_layer(source, folder), family.set]
+    source = family.config or label
+    for (section, key), instead in _SET_BY_RECIPE.items():
+        if any(f"{section}.{key}" in settings.flatten(layer) for layer in (family.set, *overrides)):
+            raise UserError(f"in a recipe, {section}.{key} comes from {label}.{instead}. Set that.")
+    base = [config_layer(source, folder) if family.config else {}, family.set]
 
     def resolve(stage: Family | WarmStart) -> tuple[Config, list[int]]:
         config = settings.build(Config, source, *base, stage.set, *overrides)
@@ -121,29 +108,21 @@ def _members(
     for stage, (_, epochs) in ((family, cold), (family.warm_start, warm)):
         if stage:
             stage.set, stage.epochs = settings.merged(stage.set, *overrides), epochs
-    if (path := folder / user_path(source)).exists() and source not in settings.built_in("configs"):
-        family.config = str(path.resolve())
-
-    classes = branch_classes(recipe.classes or STANDARD)
+    family.config, family.set = None, settings.merged(base[0], family.set)
+    for section, key in _SET_BY_RECIPE:
+        family.set.get(section, {}).pop(key, None)
+    family.lengths = lengths = family.lengths or [cold[0].input.frames]
 
     def member(branch: str, length: int, parent: Member | None) -> Member:
         config, epochs = warm if parent else cold
         model = replace(config.model, branch=recipe.subsets.get(branch, branch))
-        config = replace(config, model=model, input=replace(config.input, frames=length)).within(classes)
-        return Member(
-            label,
-            branch,
-            config,
-            epochs,
-            parent,
-            average=family.average and len(epochs) > 1,
-        )
+        config = replace(config, model=model, input=replace(config.input, frames=length)).within(recipe.classes)
+        return Member(label, branch, config, epochs, parent, average=family.average and len(epochs) > 1)
 
-    lengths = family.lengths or [cold[0].input.frames]
     first = member(STANDARD, lengths[0], None) if family.warm_start else None
     return [
         first if first and (branch, length) == (STANDARD, lengths[0]) else member(branch, length, first)
         for length in lengths
         for branch in family.branches
-        if not set(branch_classes(recipe.subsets.get(branch, branch))).isdisjoint(classes)
+        if not set(branch_classes(recipe.subsets.get(branch, branch))).isdisjoint(recipe.classes)
     ]

@@ -1,12 +1,14 @@
 """What a recipe file may hold. See docs/ensembles.md."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from road_aar.config import Config, branch_classes
 from road_aar.data.windows import SAMPLINGS
 from road_aar.errors import UserError, suggestion
+from road_aar.files import fingerprint
 from road_aar.limits import MAX_MEMBERS
 from road_aar.taxonomy import BRANCHES, STANDARD
 
@@ -24,7 +26,10 @@ class WarmStart:
 
 @dataclass
 class Family:
-    """The members on one backbone: every branch of `config` at every length, or else one `saved` model as it is."""
+    """The members on one backbone: every branch of `config` at every length, or else one `saved` model as it is.
+
+    Without `config`, `set` is the whole config.
+    """
 
     config: str | None = None
     saved: str | None = None
@@ -45,6 +50,11 @@ class RecipeFile:
     fusion: str = "levels"
     student: dict[str, Any] = field(default_factory=dict)
     classes: list[str] = field(default_factory=list)
+    fitted_on: str | None = None  # the split whose labels chose the weights, as `split_key` names it
+
+
+def split_key(split: str, ids: Sequence[str]) -> str:
+    return f"{split}-{fingerprint(sorted(ids))}"
 
 
 def validate(recipe: RecipeFile) -> None:
@@ -65,7 +75,7 @@ def validate(recipe: RecipeFile) -> None:
     for label, family in recipe.backbones.items():
         if not family.branches:
             raise UserError(f"{label}.branches is empty.")
-        if not family.config and not family.saved:
+        if not (family.config or family.set or family.saved):
             raise UserError(f"{label} needs a `config` to train, or a `saved` model to take as it is.")
         if family.saved and family != Family(saved=family.saved):
             raise UserError(f"{label} takes a saved model as it is, so it can have no other key.")

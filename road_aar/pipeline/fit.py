@@ -8,6 +8,7 @@ from road_aar.ensemble.fitting import Fit, fit_fusion
 from road_aar.ensemble.fusion import fused_paths
 from road_aar.ensemble.members import fused_scores, member_scores, sources
 from road_aar.ensemble.recipe import Recipe, write_recipe
+from road_aar.ensemble.recipe_file import split_key
 from road_aar.errors import UserError, listing
 from road_aar.models.card import read_card
 
@@ -35,8 +36,7 @@ def fit_recipe(
     fit = fit_fusion(members, fused_scores(recipe, members, split), truth, costs.share, budget)
     if fit.weights:
         paths = fused_paths(recipe)
-        recipe = replace(
-            recipe, fusion="flat", weights={"*/*/*/*": 0} | {paths[key]: n for key, n in fit.weights.items()}
-        )
+        weights: dict[str, float] = {"*/*/*/*": 0, **{paths[key]: count for key, count in fit.weights.items()}}
+        recipe = replace(recipe, fusion="flat", weights=weights, fitted_on=split_key(split, ids))
     write_recipe(recipe, out)
     return fit

@@ -42,6 +42,18 @@ def test_a_second_run_repeats_no_work_even_after_a_move(cli, finished, scenes, t
     assert "0 of 10 models to train" in cli("run", "demo", "--data", scenes, "--out", out, *SMALL, "--dry-run").out
 
 
+def test_the_folder_of_a_run_needs_neither_its_recipe_nor_its_config(cli, trained, scenes, tmp_path):
+    shutil.copy(trained / "config.yaml", tmp_path / "mine.yaml")
+    (tmp_path / "recipe.yaml").write_text("backbones: {own: {config: mine.yaml}}")
+    cli("run", tmp_path / "recipe.yaml", "--data", scenes, "--out", tmp_path / "out", "train.epochs=1")
+    for name in ("mine.yaml", "recipe.yaml"):
+        (tmp_path / name).unlink()
+    out = (tmp_path / "out").rename(tmp_path / "moved")
+    assert "Training" not in cli("run", out / "fused.yaml", "--data", scenes, "--out", out).err
+    (found,) = json.loads(cli("recognize", out, folder_of(scenes, "val"), "--json").out)
+    assert list(found["scores"].values()) == pytest.approx(read_scores(out / "scores/val.npz").values[0], abs=0.02)
+
+
 def test_a_dry_run_lists_the_work_and_writes_nothing(cli, scenes, tmp_path):
     text = cli("run", "demo", "--data", scenes, "--out", tmp_path / "out", "--dry-run", "tiny.lengths=[8]", *SMALL).out
     assert "tiny-pedestrian_group-8" in text

@@ -56,9 +56,9 @@ def test_the_fit_is_an_ordinary_recipe(cli, refused, finished, tmp_path):
     fit = ["fit", "demo", "--runs", runs, "--data", data, "--out", tmp_path / "fit.yaml", *SMALL]
     assert "Try --budget" in refused(*fit, "--budget", 0.01)
     assert "cross-validated" in cli(*fit, "--budget", 0.5).out
-    cli(
-        "ensemble", tmp_path / "fit.yaml", "--runs", runs, "--data", data, "--split", "val", "--out", tmp_path / "s.npz"
-    )
+    ensemble = ["ensemble", tmp_path / "fit.yaml", "--runs", runs, "--data", data, "--out", tmp_path / "s.npz"]
+    assert "Not held out" in cli(*ensemble, "--split", "val").out
+    assert "Not held out" not in cli(*ensemble, "--split", "test").out
     assert 0 < len(read_scores(tmp_path / "s.npz").about["members"]) < 10
 
 
