@@ -1,4 +1,4 @@
-"""Atomic activity recognition in driving video. docs/python.md describes these names."""
+"""Atomic activity recognition in driving video. docs/your-video.md describes these names."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The Python API. Each function does what the command of its name does. See docs/python.md."""
+"""The Python API. Each function does what the command of its name does. See docs/your-video.md."""
 
 import os
 from collections.abc import Sequence

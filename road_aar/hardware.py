@@ -1,20 +1,14 @@
 """What the hardware at hand does best. Users set none of this."""
 
-import ctypes
-import os
-import platform
 from contextlib import AbstractContextManager
-from functools import cache
 
-import psutil
 import torch
 
-from road_aar import processes
+from road_aar import allocator, processes, resources
 from road_aar.base_config import PRECISIONS
 from road_aar.errors import UserError, suggestion
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # mallopt(3)
 _KEPT_BYTES_PER_PIXEL = 500  # of X3D-M in training
 
 
@@ -52,35 +46,28 @@ def memory_bytes(device: torch.device) -> int:
     """The memory that this process may count on."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it hands each back to the system, and a network on the CPU
-    then spends half its time on the page faults of fresh activations."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)
+    return resources.memory_bytes()
 
 
 def make_room(pixels: int) -> None:
     """Before a window of this many pixels runs on the CPU. Blocks that are kept fragment, which for a very large
-    window would take more memory than there is, so from then on they are handed back."""
-    if pixels > 2**24 and pixels * _KEPT_BYTES_PER_PIXEL > memory_bytes(torch.device("cpu")) / 2:
-        _hand_back_freed_memory()
+    window would take more memory than there is."""
+    if pixels > 2**24 and pixels * _KEPT_BYTES_PER_PIXEL > resources.memory_bytes() / 2:
+        allocator.hand_back_freed_memory()
 
 
-@cache
-def _hand_back_freed_memory() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 65536)
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-@cache
 def device() -> torch.device:
-    """The device of this process, set up for running models."""
-    chosen = processes.accelerator().device
+    """The device of this process. A lone one leaves Accelerate's state, of which there is one, to a user's program."""
+    if processes.count() > 1:
+        return processes.accelerator().device
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def set_up(owner: object) -> torch.device:
+    """The device, made ready to run networks for as long as `owner` lives."""
+    chosen = device()
+    if torch.get_num_threads() > resources.cores():  # torch counts the machine's cores, not a container's
+        torch.set_num_threads(resources.cores())
     if chosen.type == "cpu":
-        keep_freed_memory()
+        allocator.keep_freed_memory(owner)
     return chosen

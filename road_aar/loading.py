@@ -1,6 +1,8 @@
 """Decoding ahead of the model, in worker processes where there are cores to spare."""
 
+import multiprocessing
 import shutil
+import traceback
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -9,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from road_aar import processes
+from road_aar import processes, resources
 from road_aar.errors import UserError
 
 Key = TypeVar("Key")
@@ -34,15 +36,23 @@ def load_ahead(
         worker_init_fn=processes.follow_parent,
         pin_memory=device.type == "cuda",
     )
-    for item in loader:
-        if isinstance(item, UserError):
-            raise item
-        yield item
+    try:
+        for item in loader:
+            if isinstance(item, UserError):
+                raise item
+            yield item
+    except BaseException as error:
+        # The traceback would keep the workers alive, and a program that ends with it would wait for them for ever.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def worker_count(device: torch.device, item_bytes: int) -> int:
     """A model on the CPU wants nearly all cores for itself; one on a GPU needs them to keep it fed."""
-    cores = processes.cores()
+    start_method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    if device.type == "cpu" and start_method != "fork":
+        return 0  # such workers run a user's script again, and would gain it little
+    cores = resources.cores()
     workers = min(_MAX_WORKERS, cores // 8 if device.type == "cpu" else cores - 1)
     if _SHARED_MEMORY.is_dir():
         # Workers pass items through shared memory, of which a container often has only 64 MB.

@@ -1,5 +1,6 @@
 """Agreement between the processes of `torchrun` or `accelerate launch`. One process needs no torch here."""
 
+import atexit
 import multiprocessing
 import os
 import signal
@@ -9,12 +10,19 @@ from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar, cast
 
+from road_aar import resources
 from road_aar.errors import UserError
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
 
 T = TypeVar("T")
+
+# A user's Accelerate config may ask to shard the weights, and under MPI it would join separate jobs into one.
+_PLAIN_DATA_PARALLEL = {
+    **{f"ACCELERATE_USE_{name}": "false" for name in ("DEEPSPEED", "FSDP", "MEGATRON_LM", "PARALLELISM_CONFIG")},
+    **dict.fromkeys(("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"), "1"),
+}
 
 
 def count() -> int:
@@ -34,17 +42,23 @@ def accelerator() -> "Accelerator":
     """This process's device and process group."""
     import torch
     from accelerate import Accelerator, InitProcessGroupKwargs
-    from accelerate.utils import check_cuda_p2p_ib_support
+    from accelerate.utils import check_cuda_p2p_ib_support, patch_environment
 
     cuda = torch.cuda.is_available()
+    if cuda and (gpus := torch.cuda.device_count()) < (local := resources.on_this_machine()):
+        raise UserError(f"{local} processes cannot share {gpus} GPUs. Start one process for each GPU.")
     if cuda and not check_cuda_p2p_ib_support():
         # Accelerate refuses to start on some RTX 4000 set-ups without these, and only its own launcher sets them.
         for name in ("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE"):
             os.environ.setdefault(name, "1")
     # The others wait while the main process audits a dataset or downloads weights.
     patience = InitProcessGroupKwargs(timeout=timedelta(hours=2))
-    # Precision is not left to Accelerate, which has one setting and one loss scale for all models.
-    return Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=[patience])
+    with patch_environment(**_PLAIN_DATA_PARALLEL, WORLD_SIZE=count()):
+        # Precision is not left to Accelerate, which has one setting and one loss scale for all models.
+        started = Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=[patience])
+    if count() > 1:
+        atexit.register(started.state.destroy_process_group)
+    return started
 
 
 def on_each(work: Callable[[], T]) -> list[T]:
@@ -76,12 +90,6 @@ def main_first(work: Callable[[], T]) -> T:
     results: list[T] = []
     on_main(lambda: results.append(work()))
     return results[0] if results else work()
-
-
-def cores() -> int:
-    """The CPU cores that this process may count on."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
 def follow_parent(*_: object) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 import yaml
 
-from road_aar import hardware, processes
+from road_aar import hardware, resources
 from road_aar.cli.messages import table
 from road_aar.data.synth.write import synthesise
 from road_aar.models.card import read_card
@@ -121,7 +121,7 @@ def main() -> None:
     arguments = parser.parse_args()
     precision = hardware.choose_precision(arguments.precision, torch.device("cuda" if GPU else "cpu"))
     name = torch.cuda.get_device_name() if GPU else f"CPU with {torch.backends.cpu.get_cpu_capability()}"
-    print(f"{name}, {processes.cores()} cores, torch {torch.__version__}; the product in {precision}", flush=True)
+    print(f"{name}, {resources.cores()} cores, torch {torch.__version__}; the product in {precision}", flush=True)
     rows: list[list[object]] = [
         ["work", "size", "baseline s", "product s", "speed-up", "start-up s", "baseline GB", "product GB"]
     ]

@@ -35,7 +35,7 @@ SETTINGS = [
 ]
 FAULTS = ["kill"] * 7 + ["ctrl-c", "sigterm", "full disk"]
 # With this many cores, frames are decoded in a worker process, which must not be left behind.
-PROGRAM = "import sys, road_aar.processes as p, road_aar.cli.main as m; p.cores = lambda: 8; sys.exit(m.main())"
+PROGRAM = "import sys, road_aar.resources as r, road_aar.cli.main as m; r.cores = lambda: 8; sys.exit(m.main())"
 
 
 class Drill:

@@ -56,6 +56,7 @@ def seconds(work: Callable[[], torch.Tensor], repeats: int) -> float:
 
 def row(name: str) -> list[object]:
     device, config, rng = hardware.device(), load_config(name, ["data.classes=[a,b]"]), np.random.default_rng(0)
+    hardware.set_up(config)
     size, largest = config.train.batch_size, config.augment.shape_size
     frames = torch.from_numpy(rng.poisson(0.1, (size, config.data.bins, 2, *config.size))).float().to(device)
     theirs, ours = seconds(lambda: plain(frames, largest, rng), 5), seconds(lambda: ShapeAug(largest)(frames, rng), 15)

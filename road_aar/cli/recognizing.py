@@ -62,14 +62,14 @@ def recognize(arguments: Namespace) -> None:
     model = api.load(arguments.model, runs=arguments.runs, precision=arguments.precision, seconds=arguments.segment)
     if among and among.isdisjoint(model.classes):
         raise UserError(f"The model has none of those activities. It has {listing(model.classes, 20)}.")
-    clips = [replace(clip, fps=model.rate(arguments.fps)) for clip in clips]
+    fps = model.rate(arguments.fps)
     found: Found = []
     faults = []
     try:
         with progress("recognising", len(clips), "input") as bar:
             for clip in clips:
                 try:
-                    result = model.score_clip(replace(clip))  # a copy, which takes its index of frames with it
+                    result = model.score_clip(replace(clip, fps=fps))  # the copy takes its index of frames with it
                     found.append((result, result.sightings(among, arguments.threshold)))
                 except UserError as error:  # one damaged file does not cost the results of the others
                     faults.append(str(error))
@@ -82,7 +82,7 @@ def recognize(arguments: Namespace) -> None:
     if arguments.attention:
         from road_aar.report.attention import write_attention
 
-        write_attention(model.panel, model.seconds, clips[0], *found[0], arguments.attention)
+        write_attention(model.panel, model.seconds, replace(clips[0], fps=fps), *found[0], arguments.attention)
         log.info("Wrote %s", arguments.attention)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import combinations
 from statistics import median_low
 
-from road_aar import processes
+from road_aar import resources
 from road_aar.data.clips import Clip
 from road_aar.data.dataset import Dataset
 from road_aar.data.frames import opened
@@ -43,7 +43,7 @@ def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
         positives = dict(zip(CLASSES, counts.tolist(), strict=True))
     damaged, sound = [], []
     with (
-        ThreadPoolExecutor(processes.cores()) as pool,
+        ThreadPoolExecutor(resources.cores()) as pool,
         progress(f"checking {split}", len(clips), "clip") as bar,
     ):
         # Threads pay for decoding, which releases the interpreter's lock; for short reads they only contend.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from road_aar import hardware, processes
+from road_aar import processes, resources
 from road_aar.errors import UserError, listing
 from road_aar.events import gen1
 from road_aar.events.config import EventConfig
@@ -50,7 +50,7 @@ class Histograms:
 
     def keep(self) -> None:
         """If they fit in a quarter of the memory, read all now. A damaged file then shows before the first step."""
-        if self.sample_bytes * len(self.samples) < hardware.memory_bytes(torch.device("cpu")) / 4:
+        if self.sample_bytes * len(self.samples) < resources.memory_bytes() / 4:
             kept = torch.empty(len(self.samples), self.config.data.bins, 2, *self.config.size)
             with progress("reading", len(kept), "sample") as bar:
                 for index in range(len(kept)):

@@ -49,7 +49,7 @@ def measured(
     after_block: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """Top-1 and top-5 accuracy, or COCO's AP. Processes take blocks of samples in turns."""
-    device, config, count = hardware.device(), model.config, len(data.samples)
+    device, config, count = hardware.set_up(model), model.config, len(data.samples)
     precision, starts = hardware.choose_precision(precision, device), range(0, count, _BLOCK)
     own = starts[processes.rank() :: processes.count()]
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from road_aar import hardware, processes
+from road_aar.config import InputConfig
 from road_aar.data.clips import Clip
 from road_aar.data.frames import Size
 from road_aar.data.windows import windows
@@ -32,35 +33,39 @@ class _Family:
     """A trunk, and the tails and heads on it by their model's position."""
 
     trunk: Trunk
-    size: Size
-    length: int
-    pixels: int  # of one window, as the backbone sees it
+    seen: InputConfig
     tops: dict[int, nn.Module] = field(default_factory=dict)
+
+
+def lengths_by_size(inputs: Iterable[InputConfig]) -> dict[Size, set[int]]:
+    """What has to be decoded for some models."""
+    lengths: dict[Size, set[int]] = {}
+    for seen in inputs:
+        lengths.setdefault(seen.read_size, set()).add(seen.frames)
+    return lengths
 
 
 class Engine:
     """Holds its own copies of `models`, ready for inference on this process's device."""
 
     def __init__(self, models: Iterable[ActionSlot], precision: str) -> None:
-        self.device = hardware.device()
+        self.device = hardware.set_up(self)
         self.precision = hardware.choose_precision(precision, self.device)
         families: dict[object, _Family] = {}
         self.count = 0
         for model in models:
-            key, seen = model.trunk_key(), model.config.input
+            key = model.trunk_key()
             if key not in families:
-                trunk = folded(model.trunk, model.backbone).to(self.device)
-                families[key] = _Family(trunk, seen.read_size, seen.frames, math.prod(seen.shape))
-            families[key].tops[self.count] = folded(nn.Sequential(model.tail, model.head), model.backbone).to(
-                self.device
-            )
+                families[key] = _Family(folded(model.trunk, model.backbone).to(self.device), model.config.input)
+            top = folded(nn.Sequential(model.tail, model.head), model.backbone)
+            families[key].tops[self.count] = top.to(self.device)
             self.count += 1
         self.families = list(families.values())
-        pixels = max(family.pixels for family in self.families)
-        self.block_size = min(_MAX_BLOCK, max(1, hardware.pixels_per_pass(self.device) // pixels))
-        self.lengths: dict[Size, set[int]] = {}
-        for family in self.families:
-            self.lengths.setdefault(family.size, set()).add(family.length)
+        self.block_size = min(_MAX_BLOCK, *map(self._windows_per_pass, self.families))
+        self.lengths = lengths_by_size(family.seen for family in self.families)
+
+    def _windows_per_pass(self, family: _Family) -> int:
+        return max(1, hardware.pixels_per_pass(self.device) // math.prod(family.seen.shape))
 
     def score(
         self, clips: Sequence[Clip], sampling: str, description: str, view: View | None = None
@@ -94,12 +99,13 @@ class Engine:
         on_device = {size: frames.to(self.device, non_blocking=True) for size, (frames, _) in decoded.items()}
         scores: dict[int, np.ndarray] = {}
         for family in self.families:
-            of_clips = decoded[family.size][1][family.length]
+            size = family.seen.read_size
+            of_clips = decoded[size][1][family.seen.frames]
             positions = torch.from_numpy(np.concatenate(of_clips)).to(self.device)
             logits = []
-            for part in positions.split(max(1, hardware.pixels_per_pass(self.device) // family.pixels)):
+            for part in positions.split(self._windows_per_pass(family)):
                 with hardware.autocast(self.precision, self.device):
-                    features = family.trunk(on_device[family.size][part])
+                    features = family.trunk(on_device[size][part])
                     logits.append(torch.stack([top(features).activities for top in family.tops.values()]))
             by_clip = torch.cat(logits, 1).float().sigmoid().split([len(each) for each in of_clips], 1)
             means = torch.stack([each.mean(1) for each in by_clip], 1).cpu().numpy()

@@ -16,6 +16,7 @@ from road_aar.data.encoding import write_video
 from road_aar.data.frames import Size
 from road_aar.data.sources import shown_at
 from road_aar.ensemble.panel import Panel
+from road_aar.inference.engine import lengths_by_size
 from road_aar.inference.recognition import Recognition, Sighting
 from road_aar.inference.segments import Segment, decoded_blocks
 from road_aar.models.action_slot import ActionSlot
@@ -56,9 +57,7 @@ def _pictures(
     # A moment is shown with the segment whose middle is nearest.
     middles = np.mean(spans, 1)
     nearest, shown = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)
-    lengths: dict[Size, set[int]] = {}
-    for seen in (card.config.input for card in panel.cards):
-        lengths.setdefault(seen.read_size, set()).add(seen.frames)
+    lengths = lengths_by_size(card.config.input for card in panel.cards)
     with (
         closing(source.stream(np.unique(shown).tolist(), size)) as frames,
         closing(decoded_blocks(clip, [[span] for span in spans], seconds, lengths, "middle")) as windows,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from road_aar.data.synth.scene import right_of
 from road_aar.taxonomy import ACTIVITIES, COLUMN, CORNERS, PLACES, ROADS
 
 Colour = tuple[int, int, int]
@@ -40,14 +41,10 @@ def draw_crossroads(arrows: Iterable[tuple[str, Colour]], side: int) -> Image.Im
     for name, colour in arrows:
         path = _route(name)
         ahead = (path[-1] - path[-2]) / np.linalg.norm(path[-1] - path[-2])
-        across = 0.055 * _right_of(ahead)
+        across = 0.055 * right_of(ahead)
         draw.line(at(path), colour, max(1, full // 55), "curve")
         draw.polygon(at([path[-1] + 0.12 * ahead, path[-1] + across, path[-1] - across]), colour)
     return picture.reduce(_SMOOTHING)
-
-
-def _right_of(direction: np.ndarray) -> np.ndarray:
-    return np.array([direction[1], -direction[0]])
 
 
 def _route(name: str) -> np.ndarray:
@@ -55,10 +52,10 @@ def _route(name: str) -> np.ndarray:
     start, end = np.array(PLACES[origin]), np.array(PLACES[destination])
     if origin in CORNERS:
         ahead = (end - start) / 2
-        return 0.58 * np.array([start + 0.25 * ahead, end - 0.4 * ahead]) + 0.065 * _right_of(ahead)
+        return 0.58 * np.array([start + 0.25 * ahead, end - 0.4 * ahead]) + 0.065 * right_of(ahead)
     # Routes that share a lane lie side by side in it: left turns inmost.
-    lane = _LANE + 0.11 * (_right_of(-start) @ end)
-    enter, leave = 0.78 * start + lane * _right_of(-start), 0.68 * end + lane * _right_of(end)
+    lane = _LANE + 0.11 * (right_of(-start) @ end)
+    enter, leave = 0.78 * start + lane * right_of(-start), 0.68 * end + lane * right_of(end)
     bend = enter + start * ((leave - enter) @ start) * (0.5 if start @ end else 1)
     u = np.linspace(0, 1, 24)[:, None]
     return (1 - u) ** 3 * enter + 3 * u * (1 - u) * bend + u**3 * leave

@@ -75,6 +75,7 @@ def calibrate(network: nn.Module, inputs: Iterable[Tensor]) -> None:
         variances, means = map(torch.stack, zip(*moments[norm], strict=True))
         norm.running_mean, norm.running_var = means.mean(0), variances.mean(0) + means.var(0, correction=0)
 
+    hardware.set_up(network)
     network.eval()
     for dropout in (module for module in network.modules() if isinstance(module, nn.Dropout)):
         dropout.train()  # the layers after it learned with its variance in their statistics

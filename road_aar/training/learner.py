@@ -33,7 +33,7 @@ class Learner(ABC):
         self.job, self.config, self.model = job, job.config, model
         self.order, self.lineage, self.precision = order, lineage, precision
         self.accelerator = processes.accelerator()
-        self.device = hardware.device()
+        self.device = hardware.set_up(self)
         model.to(self.device).train()
         self.optimisers = self.prepare()
         if processes.count() > 1 and self.device.type == "cuda":

@@ -15,6 +15,7 @@ import pytest
 import torch
 from PIL import Image
 
+from road_aar import loading
 from road_aar.inference.engine import Engine
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
@@ -103,21 +104,13 @@ def test_what_a_broken_download_leaves_is_named(refused, data):
 
 
 def test_workers_that_are_spawned_as_on_macos_and_windows(cli, trained, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("road_aar.processes.cores", lambda: 8)
-    monkeypatch.setattr(
-        multiprocessing.context._default_context, "_actual_context", multiprocessing.get_context("spawn")
-    )
-    cli(
-        "train",
-        "tiny",
-        "--data",
-        scenes,
-        "--out",
-        tmp_path / "run",
-        *SMALL,
-        "train.keep_every=2",
-        "train.validate_every=2",
-    )
+    monkeypatch.setattr("road_aar.resources.cores", lambda: 8)
+    spawn = multiprocessing.get_context("spawn")
+    monkeypatch.setattr(multiprocessing.context._default_context, "_actual_context", spawn)
+    assert [loading.worker_count(torch.device(name), 1) for name in ("cpu", "cuda")] == [0, 7]
+    monkeypatch.setattr(loading, "worker_count", lambda *_: 1)
+    rarely = ["train.keep_every=2", "train.validate_every=2"]
+    cli("train", "tiny", "--data", scenes, "--out", tmp_path / "run", *SMALL, *rarely)
     assert weights_digest(tmp_path / "run") == weights_digest(trained)
 
 

@@ -114,7 +114,7 @@ def test_a_last_model_that_is_deleted_is_written_again(cli, train, trained, tmp_
 
 
 def test_workers_do_not_change_the_weights(cli, train, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("road_aar.processes.cores", lambda: 16)
+    monkeypatch.setattr("road_aar.resources.cores", lambda: 16)
     cli(*train("a"))
     assert weights_digest(tmp_path / "a") == weights_digest(trained)
 
@@ -211,6 +211,6 @@ def test_a_worker_that_finds_no_shared_memory_says_so(refused, train, monkeypatc
     def full(tensor):
         raise RuntimeError("No space left on device")
 
-    monkeypatch.setattr("road_aar.processes.cores", lambda: 8)
+    monkeypatch.setattr("road_aar.resources.cores", lambda: 8)
     monkeypatch.setattr("torch.Tensor.share_memory_", full)
     assert "Cannot write to shared memory" in refused(*train("a"))

@@ -66,7 +66,7 @@ def _agent(kind: str, track: np.ndarray, heading: np.ndarray, rng: np.random.Gen
     return Agent(kind, track, heading, colour, rng.uniform(0.9, 1.1))
 
 
-def _right_of(direction: np.ndarray) -> np.ndarray:
+def right_of(direction: np.ndarray) -> np.ndarray:
     return np.array([direction[1], -direction[0]])
 
 
@@ -74,8 +74,8 @@ def _drive(activity: Activity, count: int, time: np.ndarray, rng: np.random.Gene
     """Vehicles in single file, whose middle passes the junction's centre at time 0."""
     inward, outward = -np.array(ROADS[activity.origin]), np.array(ROADS[activity.destination])
     lane = _LANE + rng.uniform(-0.4, 0.4)
-    enter = lane * _right_of(inward) - CROSSING * inward
-    leave = lane * _right_of(outward) + CROSSING * outward
+    enter = lane * right_of(inward) - CROSSING * inward
+    leave = lane * right_of(outward) + CROSSING * outward
     corner = enter + inward * np.dot(leave - enter, inward) * (0.5 if inward @ outward else 1)
     u = np.linspace(0, 1, 13)[:, None]
     bend = (1 - u) ** 2 * enter + 2 * u * (1 - u) * corner + u**2 * leave
@@ -96,7 +96,7 @@ def _walk(activity: Activity, count: int, time: np.ndarray, rng: np.random.Gener
     start, end = (CROSSING * np.array(CORNERS[place]) for place in (activity.origin, activity.destination))
     forward = (end - start) / np.linalg.norm(end - start)
     track = start + (end - start) * np.clip(0.5 + time / rng.uniform(0.7, 0.95), 0, 1)[:, None]
-    side = _right_of(forward) * rng.choice([-1, 1])
+    side = right_of(forward) * rng.choice([-1, 1])
     places = np.arange(count) - (count - 1) / 2
     offsets = [place * (1.3 * forward + 0.9 * side) + rng.uniform(-0.3, 0.3, 2) for place in places]
     return [_agent("P", track + offset, forward, rng) for offset in offsets]
@@ -107,7 +107,7 @@ def _bystanders(frames: int, rng: np.random.Generator) -> list[Agent]:
     for kind in rng.choice(["C", "P"], rng.integers(0, 5)):
         road = np.array(ROADS[rng.choice(["Z2", "Z3", "Z4"])])
         kerb = rng.choice([-1, 1]) * (ROAD_EDGE + (1.0 if kind == "C" else rng.uniform(1, 3.5)))
-        position = road * rng.uniform(10, 22) + _right_of(road) * kerb
+        position = road * rng.uniform(10, 22) + right_of(road) * kerb
         agents.append(_agent(str(kind), np.tile(position, (frames, 1)), road, rng))
     return agents
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from road_aar import processes
+from road_aar import processes, resources
 from road_aar.config import LABELLED_SPLITS
 from road_aar.data.clips import COPIES, MASKS, clip_folder
 from road_aar.data.dataset import SYNTHETIC_MARKER, Dataset
@@ -112,7 +112,7 @@ def _listed_labels(source: TacoDataset, split: str, seed: int) -> dict[str, Labe
 
 
 def _render_all(todo: list[tuple[str, Label]], write: partial[None]) -> None:
-    workers = processes.cores()
+    workers = resources.cores()
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(workers, context, initializer=processes.follow_parent)
     try:
