@@ -24,14 +24,14 @@ from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.files import read_json, write_json
 from road_aar.pipeline.run import train_members, train_one
 from road_aar.training.jobs import config_to_train
-from tools.study_tables import STUDENTS, Trials, tables
+from tools.study_tables import Trials, tables
 
 QUIET = ["train.validate_every=1000", "train.keep_every=1000"]  # validation is not part of a method's cost
 clock = time.perf_counter if torch.cuda.is_available() else time.process_time
 
 
-def recipe_of(plan: dict, name: str, seed: int) -> Recipe:
-    return load_recipe(plan["recipes"][name]["recipe"], [*QUIET, f"train.seed={seed}", *plan["overrides"]])
+def recipe_of(plan: dict, name: str, seed: int, *settings: str) -> Recipe:
+    return load_recipe(plan["recipes"][name]["recipe"], [*QUIET, f"train.seed={seed}", *settings, *plan["overrides"]])
 
 
 def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callable[[Path], None]]]:
@@ -40,15 +40,15 @@ def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callabl
     def members(name: str, seed: int, folder: Path) -> None:
         train_members(training_jobs(recipe_of(plan, name, seed), folder), dataset)
 
-    def student(seed: int, kind: str, folder: Path) -> None:
-        recipe, runs = recipe_of(plan, "demo", seed), out / f"demo-{seed}"
+    def student(entry: dict, seed: int, folder: Path) -> None:
+        recipe, runs = recipe_of(plan, "demo", seed, *entry.get("set", [])), out / f"demo-{seed}"
         with FileLock(out / f".demo-{seed}.lock"):
             pass  # another process may still be training the teachers
         config = student_config(recipe, runs)
-        if kind == "labels_only":
+        if not entry.get("teachers", True):
             train_one(config, dataset, folder)
             return
-        extra = dataset.clips("test") if kind == "distilled_unlabelled" else []
+        extra = dataset.clips(entry["unlabelled"]) if "unlabelled" in entry else []
         # With more clips, fewer epochs make about as many steps.
         epochs = round(config.train.epochs / (1 + len(extra) / len(dataset.clips("train"))))
         recipe.student["train"]["epochs"] = max(1, epochs)
@@ -61,9 +61,9 @@ def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callabl
         for seed in range(entry.get("seeds", 1)):
             settings = [*QUIET, *plan["set"], *entry.get("set", []), f"train.seed={seed}", *plan["overrides"]]
             yield f"{name}-{seed}", partial(train_one, config_to_train(plan["config"], settings), dataset)
-    for seed in range(plan["students"]):
-        for kind in STUDENTS:
-            yield f"{kind}-{seed}", partial(student, seed, kind)
+    for name, entry in plan["students"].items():
+        for seed in range(entry.get("seeds", 1)):
+            yield f"{name}-{seed}", partial(student, entry, seed)
 
 
 def attempt(name: str, train: Callable[[Path], None], out: Path) -> None:
@@ -102,6 +102,9 @@ def main() -> None:
         if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.only or ["*"]):
             attempt(name, train, out)
     if not arguments.only:
+        for name in trials:
+            with FileLock(out / f".{name}.lock"):
+                pass  # another process may still be training it
         reported = open_dataset(arguments.report_data) if arguments.report_data else dataset
         with FileLock(out / ".tables.lock"):
             text = tables(Trials(out, list(trials), dataset, reported, partial(recipe_of, plan)), plan)

@@ -3,7 +3,12 @@ recipes:
   demo: {recipe: demo, seeds: 3}
   demo_adamw: {recipe: tools/demo_adamw.yaml, seeds: 3}
   demo_paper: {recipe: demo_paper, seeds: 3}
-students: 1
+# Students of `demo`. The first is the baseline.
+students:
+  labels_only: {seeds: 3, teachers: false}
+  labels_only_slower: {seeds: 3, teachers: false, set: [student.train.lr=4e-3]}
+  distilled: {seeds: 3}
+  distilled_unlabelled: {unlabelled: test}
 
 # Single models: `config` with `set`, and then one change.
 config: tiny

@@ -20,7 +20,6 @@ from road_aar.scoring.intervals import interval, resampled_maps
 from road_aar.scoring.scores import Scores
 
 BUDGETS = (1, 0.5)
-STUDENTS = ("labels_only", "distilled", "distilled_unlabelled")
 
 
 @dataclass
@@ -54,9 +53,8 @@ class Trials:
         )
 
     def scores(self, model: Path, occlusion: str | None = None) -> Scores:
-        return cached_scores([Source(model, model.parent / "scores")], self.reported, "val", "all", "auto", occlusion)[
-            0
-        ]
+        source = Source(model, model.parent / "scores")
+        return cached_scores([source], self.reported, "val", "all", "auto", occlusion)[0]
 
     def operations(self, files: dict, windows: str = "all") -> float:
         return Costs(files, self.reported.clips("val"), windows).operations(files)
@@ -141,19 +139,18 @@ def tables(trials: Trials, plan: dict) -> str:
     singles = {name: trials.single(name) for name in plan["singles"] if trials.folders(name)}
     for name in singles.keys() & {"base", "no_cutout", "augment_always", "shapes"}:
         model = model_file(trials.folders(name)[0])
-        singles[name].more = trials.maps([trials.scores(model, kind) for kind in ("shapes", "polygons", "cutout")])[
-            :, 0
-        ]
+        occluded = [trials.scores(model, kind) for kind in ("shapes", "polygons", "cutout")]
+        singles[name].more = trials.maps(occluded)[:, 0]
     rows = list(singles.values())
     if "resnet18" in singles:
         pair = [model_file(trials.folders(name)[0]) for name in ("base", "resnet18")]
         rows.append(trials.models("base fused with resnet18", [pair]))
-    students = [trials.single(name) for name in STUDENTS if trials.folders(name)]
+    students = [trials.single(name) for name in plan["students"] if trials.folders(name)]
     parts = [
         table("Recipe", [trials.ensemble(name, name) for name in plan["recipes"]]),
         table("Single model", rows, more=["Under shapes", "Under polygons", "Under Cutout"]),
         table("Ensembling", list(levels(trials)), [0, 0, 1, 2, 3, 4, 4]),
         table("Constant rate", list(one_pass(trials))),
-        table("One model", [trials.ensemble("the ensemble", "demo"), *students], [0, 0, 1, 1][: 1 + len(students)]),
+        table("One model", [*students, trials.ensemble("the ensemble", "demo")]),
     ]
     return "\n".join([*parts, "These are synthetic scenes.\n" if trials.reported.synthetic else ""])

@@ -11,7 +11,8 @@ backbones:
       epochs: [2]
       set:
         augment: {epochs: 0}
-        train: {epochs: 2, lr: 1.0e-3}
+        train: {epochs: 2, lr: 3.0e-3}
 student:
   augment: {flip: 0.0}
-  train: {epochs: 4, lr: 2.0e-3, teacher_views: 2}
+  loss: {teacher: 0.9}
+  train: {epochs: 4, lr: 7.0e-3, teacher_views: 2}

@@ -16,6 +16,7 @@ from road_aar.taxonomy import ACTIVITIES, CLASSES, NO_EGO
 
 TERMS = ("activity", "ego", "absent_attention", "background")
 _BELOW_ONE = 1 - 1e-6
+_TEMPERATURE = 2
 
 
 class Losses(NamedTuple):
@@ -46,7 +47,7 @@ def action_slot_losses(
         frames: the window's length.
         enlarge: score attention at the masks' size, as the official code does, and not on its own grid.
         auxiliary: the weight, within the activity term, of targets that are derived from the labels.
-        teacher: the share of the activity term that follows `targets.teacher`, if there is one.
+        teacher: the share of the activity term that follows `targets.teacher`. Where there is no label, all does.
     """
     logits, labels = prediction.activities[:, own], targets.activities[:, own].float()
     labelled = torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, own].float()
@@ -56,8 +57,8 @@ def action_slot_losses(
     activity, counted = activity * labelled, labelled
     if targets.teacher is not None:
         # The teachers' scores show the weight of positives already, so here it only keeps the two parts in scale.
-        imitation = F.binary_cross_entropy_with_logits(logits, targets.teacher[:, own], reduction="none")
-        activity, counted = torch.lerp(activity, positive_weight**0.5 * imitation, teacher), torch.ones_like(labels)
+        imitation = positive_weight**0.5 * _imitation(logits, targets.teacher[:, own])
+        activity, counted = torch.lerp(imitation, activity, (1 - teacher) * labelled), torch.ones_like(labels)
     ego = F.cross_entropy(prediction.ego, targets.ego, ignore_index=NO_EGO, reduction="none")
     absent = (1 - labels) * labelled
     no_free_slot = absent.sum(1) == len(CLASSES)
@@ -69,6 +70,13 @@ def action_slot_losses(
         _background(prediction.attention[:, -1], targets, no_free_slot, frames, size),
     )
     return Losses(*map(torch.stack, zip(*terms, strict=True)))
+
+
+def _imitation(logits: Tensor, scores: Tensor) -> Tensor:
+    """Cross-entropy at a temperature (Hinton et al., https://arxiv.org/abs/1503.02531), which brings out how the
+    teachers rank the clips that they are sure of."""
+    softened = (scores.logit() / _TEMPERATURE).sigmoid()
+    return _TEMPERATURE * F.binary_cross_entropy_with_logits(logits / _TEMPERATURE, softened, reduction="none")
 
 
 def _auxiliary(logits: Tensor, labels: Tensor, labelled: Tensor, own: Tensor) -> Tensor:

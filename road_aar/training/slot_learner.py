@@ -57,7 +57,8 @@ class SlotLearner(Learner):
             positive_weight=self.config.loss.positive_weight,
             enlarge=self.config.loss.enlarge_attention,
             auxiliary=self.config.loss.auxiliary,
-            teacher=self.config.loss.teacher,
+            # The teachers fade, so that a student can pass them (Clark et al., https://arxiv.org/abs/1907.04829).
+            teacher=self.config.loss.teacher * (1 - self.step / self.steps),
         )
 
     def _needs_recompute(self) -> bool:

@@ -74,3 +74,14 @@ def test_saturated_attention_and_no_masks_give_finite_losses():
     found = means(Prediction(torch.zeros(1, 64), torch.zeros(1, 4), attention), targets, "standard")
     assert found.isfinite().all()
     assert found[3] == 0
+
+
+def test_a_student_follows_its_teacher_by_a_share_and_wholly_where_there_is_no_label():
+    logits = torch.zeros(2, 64, requires_grad=True)
+    prediction = Prediction(logits, torch.zeros(2, 4), torch.rand(2, 65, 8, 2, 6))
+    masks, labelled = torch.zeros(2, 2, 4, 4), torch.tensor([[True], [False]]).expand(2, 64)
+    teacher = torch.tensor([0.9, 0.0, 1.0, 0.5]).repeat(2, 16)  # at a temperature of 2, odds of 9 become 3
+    targets = Targets(torch.zeros(2, 64, dtype=torch.bool), torch.zeros(2).long(), masks, masks, teacher, labelled)
+    means(prediction, targets, "standard", positive_weight=1, teacher=0.2)[0].backward()
+    pull = 0.5 - torch.tensor([0.75, 0.0, 1.0, 0.5])
+    torch.testing.assert_close(128 * logits.grad[:, :4], torch.stack([0.8 * 0.5 + 0.2 * pull, pull]))
