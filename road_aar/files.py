@@ -58,6 +58,15 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}. Restore or correct the file.") from error
 
 
+def read_record(path: Path, **kinds: type) -> dict[str, Any]:
+    """A JSON file of our own, which has these keys with values of these kinds."""
+    record = read_json(path)
+    for key, kind in kinds.items():
+        if not (isinstance(record, dict) and isinstance(record.get(key), kind)):
+            raise UserError(f"{path} is damaged, or is not road-aar's: it has no {key}. Restore it.")
+    return record
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:

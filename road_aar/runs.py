@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from road_aar import __version__, settings
 from road_aar.base_config import BaseConfig
 from road_aar.errors import UserError, listing
-from road_aar.files import PARTIAL, fingerprint, read_json, require_writable, write_bytes, write_json
+from road_aar.files import PARTIAL, fingerprint, read_record, require_writable, write_bytes, write_json
 
 FORMAT_VERSION = 1
 # These do not change the weights. The model to start from is compared by its content, wherever it lies.
@@ -91,9 +91,7 @@ class RunFolder:
             if any(not file.name.startswith(".") and file.name != "run.json" for file in files):
                 raise UserError(f"{self.path} is not empty, and is not a run folder. Choose another --out.")
             return
-        record = read_json(self.path / "run.json")
-        if not (isinstance(record, dict) and isinstance(record.get("format_version"), int) and "inputs" in record):
-            raise UserError(f"{self.path / 'run.json'} is damaged. Restore it, or choose another --out.")
+        record = read_record(self.path / "run.json", format_version=int, inputs=dict)
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a later release. Upgrade road-aar.")
         if not self.state_files() and not self.kept_epochs():

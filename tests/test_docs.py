@@ -30,7 +30,7 @@ STAND_INS = {
 
 
 @pytest.fixture
-def workplace(finished, scenes, tmp_path, monkeypatch):
+def folder(finished, scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("road_aar.ensemble.fitting.FOLDS", 3)  # there are seven val clips
     (tmp_path / "TACO").symlink_to(scenes)
@@ -44,14 +44,14 @@ def workplace(finished, scenes, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_examples_run(page, cli, workplace, trained):
+def test_the_examples_run(page, cli, folder, trained):
     text = page.read_text()
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(block, {})
         elif language == "yaml":
             shutil.copy(model_file(trained), "official.safetensors")
-            (workplace / "recipe.yaml").write_text(block)
+            (folder / "recipe.yaml").write_text(block)
             assert fusion_tree(load_recipe("recipe.yaml")).checkpoints()
         for line in re.findall(r"^road-aar (.*)", block, re.MULTILINE):
             for pattern, stand_in in STAND_INS.items():
@@ -62,14 +62,8 @@ def test_the_examples_run(page, cli, workplace, trained):
             elif words[:2] == ["events", "train"]:
                 cli(*words, "train.epochs=1")
             else:
-                cli(
-                    *words,
-                    *(
-                        SMALL
-                        if words[0] in ("train", "run", "ensemble", "fit", "distill") and "fitted.yaml" not in words[1]
-                        else []
-                    ),
-                )
+                configured = words[0] in ("train", "run", "ensemble", "fit", "distill")
+                cli(*words, *(SMALL if configured and not words[1].endswith(".yaml") else []))
     for link in re.findall(r"\]\((?!http)([^)]+)\)", text):
         target, _, anchor = link.partition("#")
         path = page.parent / target if target else page

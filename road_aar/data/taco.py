@@ -10,7 +10,7 @@ from road_aar.data.dataset import SYNTHETIC_MARKER, Dataset
 from road_aar.data.sources import FPS
 from road_aar.data.splits import Labels
 from road_aar.errors import UserError
-from road_aar.files import read_json
+from road_aar.files import read_record
 
 SCENE_SECONDS = 3.6  # of a synthetic clip, however many frames it has
 
@@ -58,7 +58,9 @@ class TacoDataset(Dataset):
 
     @cached_property
     def _fps(self) -> float:
-        return read_json(self.root / SYNTHETIC_MARKER)["frames"] / SCENE_SECONDS if self.synthetic else FPS
+        if not self.synthetic:
+            return FPS
+        return read_record(self.root / SYNTHETIC_MARKER, frames=int)["frames"] / SCENE_SECONDS
 
     def _has(self, name: str) -> bool:
         return ((self.splits_folder or self.root) / name).is_file() or self._has_official(name)

@@ -11,7 +11,7 @@ from road_aar.ensemble.fusion import Checkpoint, Node, fuse, fusion_tree
 from road_aar.ensemble.members import existing_sources
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.errors import UserError
-from road_aar.files import read_json
+from road_aar.files import read_record
 from road_aar.models.card import read_card
 from road_aar.runs import model_file
 from road_aar.scoring.scores import Scores
@@ -44,7 +44,7 @@ def open_panel(model: Path, runs: Path | None = None) -> Panel:
     """`model` is a saved model, a run folder, the folder that `run` left, or with `runs`, a recipe."""
     if (model / RECIPE_FILE).is_file():
         panel = open_panel(model / RECIPE_FILE, model / "runs")
-        panel.thresholds |= read_json(model / "metrics.json")["thresholds"]
+        panel.thresholds |= read_record(model / "metrics.json", thresholds=dict)["thresholds"]
         return panel
     if runs:
         recipe = load_recipe(str(model))

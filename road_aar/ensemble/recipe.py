@@ -108,7 +108,8 @@ def _members(
     for stage, (_, epochs) in ((family, cold), (family.warm_start, warm)):
         if stage:
             stage.set, stage.epochs = settings.merged(stage.set, *overrides), epochs
-    family.config, family.set = None, settings.merged(base[0], family.set)
+    family.config = None
+    family.set = settings.merged(base[0], family.set, {"model": {"backbone": cold[0].model.backbone}})
     for section, key in _SET_BY_RECIPE:
         family.set.get(section, {}).pop(key, None)
     family.lengths = lengths = family.lengths or [cold[0].input.frames]

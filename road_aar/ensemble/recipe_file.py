@@ -10,6 +10,7 @@ from road_aar.data.windows import SAMPLINGS
 from road_aar.errors import UserError, suggestion
 from road_aar.files import fingerprint
 from road_aar.limits import MAX_MEMBERS
+from road_aar.settings import flatten
 from road_aar.taxonomy import BRANCHES, STANDARD
 
 MERGED = "merged"
@@ -28,7 +29,7 @@ class WarmStart:
 class Family:
     """The members on one backbone: every branch of `config` at every length, or else one `saved` model as it is.
 
-    Without `config`, `set` is the whole config.
+    A `set` that names the backbone needs no `config`.
     """
 
     config: str | None = None
@@ -75,7 +76,7 @@ def validate(recipe: RecipeFile) -> None:
     for label, family in recipe.backbones.items():
         if not family.branches:
             raise UserError(f"{label}.branches is empty.")
-        if not (family.config or family.set or family.saved):
+        if not (family.config or family.saved or "model.backbone" in flatten(family.set)):
             raise UserError(f"{label} needs a `config` to train, or a `saved` model to take as it is.")
         if family.saved and family != Family(saved=family.saved):
             raise UserError(f"{label} takes a saved model as it is, so it can have no other key.")

@@ -16,7 +16,7 @@ from road_aar.activities import in_words
 from road_aar.data.clips import Clip
 from road_aar.data.dataset import Dataset
 from road_aar.errors import UserError
-from road_aar.files import read_json, write_bytes
+from road_aar.files import read_record, write_bytes
 from road_aar.report.crossroads import Colour, draw_crossroads
 from road_aar.report.curves import draw_curves
 from road_aar.report.sheet import encoded
@@ -50,7 +50,7 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
         histories |= {name: history for name, history in found.items() if history}
         if dataset and (path / "metrics.json").is_file():
             files.append(path / "scores" / f"{split}.npz")
-            levels = levels or read_json(path / "metrics.json").get("levels", [])
+            levels = levels or read_record(path / "metrics.json", levels=list)["levels"]
     content: dict[str, Any] = {"levels": levels, "curves": histories and _address(draw_curves(histories), "png")}
     if files:
         if not dataset:

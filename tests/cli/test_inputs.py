@@ -103,6 +103,20 @@ def test_what_a_broken_download_leaves_is_named(refused, data):
         assert "taco_train_data.json is not valid JSON" in refused("check", "--data", data)
 
 
+@pytest.mark.parametrize("content", ["{}", "[]"])
+def test_another_programs_file_in_place_of_ours_is_named(refused, finished, data, tmp_path, content):
+    out = shutil.copytree(finished, tmp_path / "out")
+    commands = {
+        out / "metrics.json": [["recognize", out, data], ["report", out, "--data", data, "--out", out / "r.html"]],
+        out / "runs/tiny-standard-8/run.json": [["run", "demo", "--data", data, "--out", out, *SMALL]],
+        data / "synthetic.json": [["check", "--data", data], ["synth", "--out", data]],
+    }
+    for path, lines in commands.items():
+        path.write_text(content)
+        for words in lines:
+            assert f"{path} is damaged" in refused(*words)
+
+
 def test_workers_that_are_spawned_as_on_macos_and_windows(cli, trained, scenes, tmp_path, monkeypatch):
     monkeypatch.setattr("road_aar.resources.cores", lambda: 8)
     spawn = multiprocessing.get_context("spawn")

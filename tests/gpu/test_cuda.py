@@ -60,7 +60,7 @@ def test_the_papers_members_take_a_step_on_a_24_gb_card(cli, kinetics_file, tmp_
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is one GPU or none")
 def test_two_gpus_run_a_recipe(scenes, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    road_aar("run", "demo", "--data", scenes, "--out", tmp_path, *SMALL, launcher=launcher)
+    road_aar("run", "demo", "--data", scenes, "--out", tmp_path, *SMALL, "train.checkpointing=true", launcher=launcher)
     assert len(read_scores(tmp_path / "scores/test.npz").ids) == 5
 
 

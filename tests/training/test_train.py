@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import nullcontext
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -14,6 +15,7 @@ from road_aar.runs import RunFolder
 from road_aar.training import loop
 from road_aar.training.jobs import Job
 from road_aar.training.learner import Learner
+from road_aar.training.state import read_state
 from road_aar.training.train import train as train_jobs
 from tests.support import SMALL, edit_json, folder_of, frames_of, ids_of, weights_digest
 
@@ -111,6 +113,18 @@ def test_a_last_model_that_is_deleted_is_written_again(cli, train, trained, tmp_
     RunFolder(run).model_file(2).unlink()
     cli(*train("a"))
     assert weights_digest(run) == weights_digest(trained)
+
+
+def test_float16_scales_its_loss_and_resumes_with_that_scale(cli, train, tmp_path, monkeypatch):
+    """The path of older GPUs. Only the forward pass stays in float32, since many CPUs take minutes for it."""
+    monkeypatch.setattr("road_aar.hardware.choose_precision", lambda *_: "fp16")
+    monkeypatch.setattr("road_aar.hardware.autocast", lambda *_: nullcontext())
+    for name, epochs in (("whole", 2), ("parts", 1), ("parts", 2)):
+        cli(*train(name, "train.schedule=constant", f"train.epochs={epochs}"))
+    assert weights_digest(tmp_path / "parts") == weights_digest(tmp_path / "whole")
+    scaler = read_state(RunFolder(tmp_path / "parts"))["scaler"]
+    assert (scaler["scale"], scaler["_growth_tracker"]) == (2**16, 6)
+    assert history(tmp_path / "whole")[1]["loss"] < history(tmp_path / "whole")[0]["loss"]
 
 
 def test_workers_do_not_change_the_weights(cli, train, trained, tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from road_aar.data.synth.render import render
 from road_aar.data.synth.scene import make_scene
 from road_aar.data.taco import TacoDataset
 from road_aar.errors import UserError
-from road_aar.files import PARTIAL, fingerprint, read_json, require_writable, write_bytes, write_json
+from road_aar.files import PARTIAL, fingerprint, read_record, require_writable, write_bytes, write_json
 from road_aar.limits import MAX_SIDE
 from road_aar.progress import progress
 from road_aar.taxonomy import ACTIVITIES, EGO_ACTIONS
@@ -73,7 +73,7 @@ def _claim(root: Path, description: dict[str, object]) -> None:
     marker = root / SYNTHETIC_MARKER
     require_writable(root)
     if marker.exists():
-        stored = read_json(marker)
+        stored = read_record(marker, frames=int)
         if changed := [key for key, value in description.items() if stored.get(key) != value]:
             raise UserError(f"{root} holds scenes with other {' and '.join(changed)}. Choose another --out.")
     elif any(not path.name.startswith(".") for path in root.iterdir()):
