@@ -3,12 +3,14 @@ recipes:
   demo: {recipe: demo, seeds: 3}
   demo_adamw: {recipe: tools/demo_adamw.yaml, seeds: 3}
   demo_paper: {recipe: demo_paper, seeds: 3}
-# Students of `demo`. The first is the baseline.
+# Students of `demo`, each compared with the first or with the one that it names.
 students:
   labels_only: {seeds: 3, teachers: false}
   labels_only_slower: {seeds: 3, teachers: false, set: [student.train.lr=4e-3]}
   distilled: {seeds: 3}
   distilled_unlabelled: {unlabelled: test}
+  labels_only_short: {seeds: 3, teachers: false, set: [student.train.epochs=2, student.train.lr=2e-3]}
+  distilled_short: {seeds: 3, against: labels_only_short, set: [student.train.epochs=2, student.train.lr=3e-3]}
 
 # Single models: `config` with `set`, and then one change.
 config: tiny

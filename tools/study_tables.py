@@ -40,9 +40,8 @@ class Trials:
     recipe: Callable[[str, int], Recipe]
 
     def folders(self, name: str) -> list[Path]:
-        """Of the seeds that are trained."""
-        records = [self.out / f"{each}.json" for each in self.names if each.rpartition("-")[0] == name]
-        return [record.with_suffix("") for record in records if record.exists() and read_json(record)["done"]]
+        """Of each seed."""
+        return [self.out / each for each in self.names if each.rpartition("-")[0] == name]
 
     def seconds(self, name: str) -> float:
         return np.median([read_json(folder.with_suffix(".json"))["seconds"] for folder in self.folders(name)])
@@ -136,7 +135,7 @@ def one_pass(trials: Trials) -> Iterator[Row]:
 
 def tables(trials: Trials, plan: dict) -> str:
     fit(trials)
-    singles = {name: trials.single(name) for name in plan["singles"] if trials.folders(name)}
+    singles = {name: trials.single(name) for name in plan["singles"]}
     for name in singles.keys() & {"base", "no_cutout", "augment_always", "shapes"}:
         model = model_file(trials.folders(name)[0])
         occluded = [trials.scores(model, kind) for kind in ("shapes", "polygons", "cutout")]
@@ -145,12 +144,13 @@ def tables(trials: Trials, plan: dict) -> str:
     if "resnet18" in singles:
         pair = [model_file(trials.folders(name)[0]) for name in ("base", "resnet18")]
         rows.append(trials.models("base fused with resnet18", [pair]))
-    students = [trials.single(name) for name in plan["students"] if trials.folders(name)]
+    students = list(plan["students"])
+    against = [students.index(entry.get("against", students[0])) for entry in plan["students"].values()]
     parts = [
         table("Recipe", [trials.ensemble(name, name) for name in plan["recipes"]]),
         table("Single model", rows, more=["Under shapes", "Under polygons", "Under Cutout"]),
         table("Ensembling", list(levels(trials)), [0, 0, 1, 2, 3, 4, 4]),
         table("Constant rate", list(one_pass(trials))),
-        table("One model", [*students, trials.ensemble("the ensemble", "demo")]),
+        table("One model", [*map(trials.single, students), trials.ensemble("the ensemble", "demo")], [*against, 0]),
     ]
     return "\n".join([*parts, "These are synthetic scenes.\n" if trials.reported.synthetic else ""])
