@@ -21,6 +21,13 @@ def cores() -> int:
     return max(1, cpu_count() // on_this_machine())
 
 
+def shorten_busy_waiting() -> None:
+    """Before torch is imported. Beside other busy processes, its threads would spin while the one that they wait for
+    has no core, and a step would take many times as long."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+
 def memory_bytes() -> int:
     limits = [psutil.virtual_memory().total]
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():

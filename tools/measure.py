@@ -34,8 +34,9 @@ class Measured(NamedTuple):
 
 
 def measure(module: str, *words: object) -> Measured:
-    """The process has the allocator's default settings, whatever this one's environment says."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("MALLOC_", "GLIBC_TUN"))}
+    """The process has the default settings of the allocator and of waiting, whatever this one's environment says."""
+    tuning = ("MALLOC_", "GLIBC_TUN", "GOMP_SPIN")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(tuning)}
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "peak"
         command = [sys.executable, "-c", _WRAPPER, str(report), module, *map(str, words)]

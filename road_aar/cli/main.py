@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from road_aar import __version__, processes, stopping
+from road_aar import __version__, processes, resources, stopping
 from road_aar.cli import data, events, improving, looking, models, recipes, recognizing, scoring
 from road_aar.errors import UserError
 
@@ -35,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if stray := [word for word in rest if word.startswith("-") or "overrides" not in arguments]:
         parser.error(f"unrecognized arguments: {' '.join(stray)}")
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
+    resources.shorten_busy_waiting()
     _log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it could not print every file's name
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
