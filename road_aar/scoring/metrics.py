@@ -11,6 +11,8 @@ from road_aar.errors import UserError, listing
 from road_aar.scoring.scores import Scores
 from road_aar.taxonomy import AGENTS, classes_of
 
+_CACHED_ROWS = 64  # so many rows of weights stay in the CPU's cache
+
 
 def average_precisions(truth: np.ndarray, scores: np.ndarray) -> list[float | None]:
     """For each column of (clips, classes). A class without a positive has none."""
@@ -19,22 +21,22 @@ def average_precisions(truth: np.ndarray, scores: np.ndarray) -> list[float | No
 
 
 def weighted_precisions(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """scikit-learn's `average_precision_score` for each row of clip weights: (rows, classes), NaN with no positive.
+    """scikit-learn's `average_precision_score` for each row of clips' counts: (rows, classes), NaN with no positive.
 
     scikit-learn takes longer to import than all else in `evaluate`, and a bootstrap needs 64,000 of these.
     """
-    result = np.empty((len(weights), truth.shape[1]))
-    by_clip = np.ascontiguousarray(weights.T, dtype=np.float64)
-    for column, (labels, values) in enumerate(zip(truth.T, scores.T, strict=True)):
-        order = np.argsort(-values)
-        ranked, positives = -values[order], np.flatnonzero(labels[order])
-        # A positive is found together with every clip that ties with it.
-        ends = np.searchsorted(ranked, ranked[positives], "right") - 1
-        hits = by_clip[order[positives]]
-        found = hits.cumsum(0)[np.searchsorted(positives, ends, "right") - 1]
-        taken = by_clip[order[: ends.max(initial=0) + 1]].cumsum(0)[ends]
-        with np.errstate(invalid="ignore"):
-            result[:, column] = (hits * found / np.maximum(taken, 1e-12)).sum(0) / hits.sum(0)
+    result, counts = np.full((len(weights), truth.shape[1]), np.nan), weights.astype(np.int32)
+    for column in np.flatnonzero(truth.any(0)):
+        order = np.argsort(-scores[:, column])
+        ranked, positives = -scores[order, column], np.flatnonzero(truth[order, column])
+        # Each threshold adds some positives, with all clips down to the last that ties with them.
+        ends, firsts = np.unique(np.searchsorted(ranked, ranked[positives], "right"), return_index=True)
+        starts = np.append(0, ends[:-1])
+        for rows in (slice(row, row + _CACHED_ROWS) for row in range(0, len(counts), _CACHED_ROWS)):
+            hits = np.add.reduceat(counts[rows].take(order[positives], 1), firsts, 1, np.int32)
+            taken = np.add.reduceat(counts[rows].take(order[: ends[-1]], 1), starts, 1, np.int32).cumsum(1)
+            with np.errstate(invalid="ignore"):
+                result[rows, column] = (hits * (hits.cumsum(1) / taken.clip(1))).sum(1) / hits.sum(1)
     return result
 
 

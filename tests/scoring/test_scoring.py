@@ -129,3 +129,10 @@ def test_average_precision_is_scikit_learns_with_ties_and_weights(seed, clips, l
             assert value == pytest.approx(expected)
         else:
             assert np.isnan(value)
+
+
+def test_each_of_many_resamples_has_the_precision_that_it_has_alone():
+    rng = np.random.default_rng(0)
+    truth, scores, weights = rng.random((40, 3)) < 0.2, rng.random((40, 3)), rng.integers(3, size=(150, 40))
+    alone = np.concatenate([weighted_precisions(truth, scores, row[None]) for row in weights])
+    np.testing.assert_allclose(weighted_precisions(truth, scores, weights), alone)
