@@ -1,6 +1,5 @@
 """Agreement between the processes of `torchrun` or `accelerate launch`. One process needs no torch here."""
 
-import atexit
 import multiprocessing
 import os
 import signal
@@ -55,10 +54,13 @@ def accelerator() -> "Accelerator":
     patience = InitProcessGroupKwargs(timeout=timedelta(hours=2))
     with patch_environment(**_PLAIN_DATA_PARALLEL, WORLD_SIZE=count()):
         # Precision is not left to Accelerate, which has one setting and one loss scale for all models.
-        started = Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=[patience])
-    if count() > 1:
-        atexit.register(started.state.destroy_process_group)
-    return started
+        return Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=[patience])
+
+
+def part() -> None:
+    """Once all have succeeded. After a failure in one process, NCCL could wait here for the others."""
+    if count() > 1 and accelerator.cache_info().currsize:
+        accelerator().state.destroy_process_group()
 
 
 def on_each(work: Callable[[], T]) -> list[T]:

@@ -42,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with stopping.handled_by(signal.default_int_handler):
             arguments.command(arguments)
+        processes.part()
     except (UserError, OSError) as error:
         if processes.is_main() or isinstance(error, OSError):
             print(f"error: {error}", file=sys.stderr)
