@@ -66,11 +66,11 @@ def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callabl
             yield f"{name}-{seed}", partial(student, entry, seed)
 
 
-def attempt(name: str, train: Callable[[Path], None], out: Path) -> None:
-    """Train unless it is done or in hand, and add up the time that it took."""
+def attempt(name: str, train: Callable[[Path], None], out: Path, *, wait: bool = False) -> None:
+    """Train unless it is done or, without `wait`, in hand; and add up the time that it took."""
     record = out / f"{name}.json"
     try:
-        lock = FileLock(out / f".{name}.lock").acquire(blocking=False)
+        lock = FileLock(out / f".{name}.lock").acquire(blocking=wait)
     except Timeout:
         return
     with lock:
@@ -102,9 +102,8 @@ def main() -> None:
         if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.only or ["*"]):
             attempt(name, train, out)
     if not arguments.only:
-        for name in trials:
-            with FileLock(out / f".{name}.lock"):
-                pass  # another process may still be training it
+        for name, train in trials.items():
+            attempt(name, train, out, wait=True)
         reported = open_dataset(arguments.report_data) if arguments.report_data else dataset
         with FileLock(out / ".tables.lock"):
             text = tables(Trials(out, list(trials), dataset, reported, partial(recipe_of, plan)), plan)

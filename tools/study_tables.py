@@ -39,6 +39,11 @@ class Trials:
     reported: Dataset
     recipe: Callable[[str, int], Recipe]
 
+    @property
+    def budgets(self) -> Sequence[float]:
+        """Of the fits. They are left out if they would be scored on the clips that chose them."""
+        return () if self.reported.root.samefile(self.chosen_on.root) else BUDGETS
+
     def folders(self, name: str) -> list[Path]:
         """Of each seed."""
         return [self.out / each for each in self.names if each.rpartition("-")[0] == name]
@@ -108,7 +113,7 @@ def levels(trials: Trials) -> Iterator[Row]:
     )
     for title, weights in (("all windows", one_epoch), ("epochs", one_length), ("lengths", standard), ("branches", {})):
         yield trials.ensemble(f"+ {title}", "demo", lambda recipe, _, weights=weights: replace(recipe, weights=weights))
-    for budget in BUDGETS:
+    for budget in trials.budgets:
         yield trials.ensemble(
             f"`fit --budget {budget}`", "demo", lambda _, runs, n=budget: load_recipe(str(runs / f"fitted-{n}.yaml"))
         )
@@ -117,7 +122,7 @@ def levels(trials: Trials) -> Iterator[Row]:
 def fit(trials: Trials) -> None:
     """This comes first, since a member's cache holds the val scores of one dataset at a time."""
     for seed, runs in enumerate(trials.folders("demo")):
-        for budget in BUDGETS:
+        for budget in trials.budgets:
             if not (path := runs / f"fitted-{budget}.yaml").exists():
                 fit_recipe(trials.recipe("demo", seed), runs, trials.chosen_on, "val", budget, "auto", path)
 
@@ -149,7 +154,7 @@ def tables(trials: Trials, plan: dict) -> str:
     parts = [
         table("Recipe", [trials.ensemble(name, name) for name in plan["recipes"]]),
         table("Single model", rows, more=["Under shapes", "Under polygons", "Under Cutout"]),
-        table("Ensembling", list(levels(trials)), [0, 0, 1, 2, 3, 4, 4]),
+        table("Ensembling", list(levels(trials)), [0, 0, 1, 2, 3, *[4] * len(trials.budgets)]),
         table("Constant rate", list(one_pass(trials))),
         table("One model", [*map(trials.single, students), trials.ensemble("the ensemble", "demo")], [*against, 0]),
     ]
