@@ -1,15 +1,34 @@
-PYTHON ?= python3
+# The Python of .python-version, whatever `python3` is. To use another interpreter: make PYTHON=/path/to/python3.14
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 READY := .venv/.installed
+EXTRAS := all,dev
 
-.PHONY: install demo test lint gpu
+.PHONY: install demo test lint gpu constraints python
 
 install: $(READY)
 
-$(READY): setup.cfg pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dev,events,export]"
+python:
+	@$(PYTHON) -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null || { \
+	  echo "This needs Python $(VERSION), and '$(PYTHON)' is missing or is another version."; \
+	  echo "Install it with 'uv python install $(VERSION)', with 'pyenv install $(VERSION)', or from python.org/downloads."; \
+	  echo "If it has another name or is not on the PATH, run: make PYTHON=/path/to/python$(VERSION)"; \
+	  exit 1; } >&2
+
+# A .venv that another Python made is replaced.
+$(READY): setup.cfg pyproject.toml constraints.txt .python-version | python
+	$(PYTHON) -m venv $(if $(wildcard $(BIN)/python$(VERSION)),,--clear) .venv
+	$(BIN)/python -m pip install --constraint constraints.txt pip
+	$(BIN)/python -m pip install --constraint constraints.txt --build-constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@
+
+# Pin the newest release of every library. Run `make test` afterwards.
+constraints: | python
+	$(PYTHON) -m venv --clear --upgrade-deps build/resolver
+	build/resolver/bin/python -m pip install --quiet --dry-run --ignore-installed --report build/resolved.json \
+	  pip ".[$(EXTRAS)]"
+	$(PYTHON) -m tools.constraints build/resolved.json constraints.txt
 
 demo: $(READY)
 	$(BIN)/road-aar demo
