@@ -1,8 +1,8 @@
 """The plain implementation that the benchmark measures against: what a user would otherwise write.
 
 Stock pytorchvideo X3D-M with Action-slot's head and losses, in eager float32, with PIL decoding and one full
-pass per member and window. It imports nothing from road-aar. Its modules have the official checkpoints'
-names, so the tests also use it as an independent answer.
+pass per member and window. From road-aar it takes only the import of pytorchvideo. Its modules have the
+official checkpoints' names, so the tests also use it as an independent answer.
 """
 
 import argparse
@@ -13,11 +13,12 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from pytorchvideo.models.hub import x3d_m
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import functional as TF
+
+from road_aar.models.backbones.pytorchvideo_import import x3d_m
 
 WIDTH = 256
 LENGTH = 16

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import torch
-from pytorchvideo.models.hub import x3d_m
 
 from road_aar.models.backbones import build_backbone
+from road_aar.models.backbones.pytorchvideo_import import x3d_m
 
 
 def write_x3d_m(path: Path) -> Path:

@@ -1,6 +1,5 @@
 """X3D (Feichtenhofer, https://arxiv.org/abs/2004.04730) from pytorchvideo, without its classifier."""
 
-import warnings
 from collections.abc import Iterable
 from functools import partial
 from operator import attrgetter
@@ -13,11 +12,8 @@ from torch import Tensor, nn
 from road_aar.download import download_once
 from road_aar.models.backbones.base import Backbone, Shape
 from road_aar.models.backbones.convolutions import use_faster_convolutions
+from road_aar.models.backbones.pytorchvideo_import import SqueezeExcitation, create_x3d
 from road_aar.models.checkpoints import load_exactly, read_checkpoint
-
-# One of its dependencies calls the deprecated torch.jit.script on import.
-with warnings.catch_warnings(action="ignore"):
-    from pytorchvideo.models.x3d import SqueezeExcitation, create_x3d
 
 MODEL_ZOO = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics"
 # Each convolution and its BatchNorm, by the pytorchvideo class that holds them.
