@@ -1,85 +1,45 @@
-"""Decoding ahead of the model, in worker processes where there are cores to spare."""
+"""Reading batches ahead of the model, in threads.
 
-import multiprocessing
-import shutil
-import traceback
+Decoding releases the interpreter's lock, so threads use all cores. Unlike worker processes, they need no shared
+memory, and no main guard in the user's script.
+"""
+
 from collections.abc import Callable, Generator, Iterable
-from pathlib import Path
-from typing import Generic, TypeVar
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from road_aar import processes, resources
-from road_aar.errors import UserError
+from road_aar import resources
 
-Key = TypeVar("Key")
-Item = TypeVar("Item")
-_PREFETCH = 2
 _MAX_WORKERS = 12
-_SHARED_MEMORY = Path("/dev/shm")
+_MEMORY_SHARE = 1 / 8  # the most that the items which wait for the model may take
 
 
-def load_ahead(
+def load_ahead[Key, Item](
     read: Callable[[Key], Item], keys: Iterable[Key], device: torch.device, item_bytes: int
-) -> Generator[Item, None, None]:
-    """`map(read, keys)`, for items of about `item_bytes`."""
+) -> Generator[Item]:
+    """Yield `read(key)` for each key, in order. An item takes about `item_bytes` of memory.
+
+    For a GPU, the tensors in each item are pinned, so that they can be copied without blocking.
+    """
+
+    def read_and_pin(key: Key) -> Item:
+        with torch.cuda.device(device):  # a new thread starts on GPU 0
+            return tree_map_only(torch.Tensor, torch.Tensor.pin_memory, read(key))
+
     workers = worker_count(device, item_bytes)
-    loader = DataLoader(
-        _Reader(read),
-        batch_size=None,
-        sampler=keys,
-        collate_fn=_unchanged,
-        num_workers=workers,
-        prefetch_factor=_PREFETCH if workers else None,
-        worker_init_fn=processes.follow_parent,
-        pin_memory=device.type == "cuda",
-    )
+    pool = ThreadPoolExecutor(workers, "road-aar-loader")
     try:
-        for item in loader:
-            if isinstance(item, UserError):
-                raise item
-            yield item
-    except BaseException as error:
-        # The traceback would keep the workers alive, and a program that ends with it would wait for them for ever.
-        traceback.clear_frames(error.__traceback__)
-        raise
+        yield from pool.map(read_and_pin if device.type == "cuda" else read, keys, buffersize=workers + 1)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def worker_count(device: torch.device, item_bytes: int) -> int:
-    """A model on the CPU wants nearly all cores for itself; one on a GPU needs them to keep it fed."""
-    start_method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    if device.type == "cpu" and start_method != "fork":
-        return 0  # such workers run a user's script again, and would gain it little
+    """How many threads read. A model on the CPU wants nearly all cores itself; one on a GPU needs them to be fed."""
     cores = resources.cores()
-    workers = min(_MAX_WORKERS, cores // 8 if device.type == "cpu" else cores - 1)
-    if _SHARED_MEMORY.is_dir():
-        # Workers pass items through shared memory, of which a container often has only 64 MB.
-        room = shutil.disk_usage(_SHARED_MEMORY).free // (2 * processes.count())
-        workers = min(workers, room // ((_PREFETCH + 1) * item_bytes))
-    return workers
-
-
-class _Reader(Dataset[Item | UserError], Generic[Key, Item]):
-    def __init__(self, read: Callable[[Key], Item]) -> None:
-        self.read = read
-
-    def __getitem__(self, key: Key) -> Item | UserError:
-        try:
-            item = self.read(key)
-            return _shared(item) if get_worker_info() else item
-        except UserError as error:
-            return error  # raised in a worker, it would reach the user inside a traceback
-
-
-def _shared(item: Item) -> Item:
-    """The loader would do this in a thread, where a failure loses the item and leaves the parent waiting for ever."""
-    try:
-        return tree_map_only(torch.Tensor, torch.Tensor.share_memory_, item)
-    except RuntimeError as error:
-        raise UserError(f"Cannot write to shared memory ({error}). Make room in {_SHARED_MEMORY}.") from error
-
-
-def _unchanged(item: Item) -> Item:
-    return item
+    wanted = cores // 8 if device.type == "cpu" else cores - 1
+    # A worker holds up to three copies of its item: the decoded frames, the stacked ones and the pinned ones.
+    affordable = int(_MEMORY_SHARE * resources.memory_bytes()) // (3 * item_bytes)
+    return max(1, min(_MAX_WORKERS, wanted, affordable))

@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+import threading
 from functools import partial
 
 import pytest
@@ -11,7 +12,8 @@ import torch
 
 from road_aar import hardware, processes, resources
 from road_aar.errors import UserError
-from tests.support import SMALL
+from road_aar.loading import load_ahead, worker_count
+from tests.support import SMALL, weights_digest
 
 
 def run_python(program, *words, **environment):
@@ -19,16 +21,14 @@ def run_python(program, *words, **environment):
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_a_program_that_is_interrupted_while_it_waits_for_frames_ends():
     program = """
 import os, signal, time, torch
 from road_aar import loading
-loading.worker_count = lambda *_: 1
 def read(key):
     time.sleep(0.2)
     if key == 1:
-        os.kill(os.getppid(), signal.SIGINT)
+        os.kill(os.getpid(), signal.SIGINT)
     time.sleep(0.2)
 list(loading.load_ahead(read, range(100), torch.device("cpu"), 1))
 """
@@ -94,3 +94,44 @@ def test_threads_are_no_more_than_the_jobs_cores(monkeypatch, request):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     hardware.set_up(torch.nn.Identity())
     assert torch.get_num_threads() == 1
+
+
+def test_a_script_without_a_main_guard_trains_with_workers(trained, scenes, tmp_path):
+    (tmp_path / "script.py").write_text(f"""
+import road_aar, road_aar.resources
+road_aar.resources.cores = lambda: 32
+print("started")
+road_aar.train("tiny", {str(scenes)!r}, {str(tmp_path / "run")!r}, {SMALL!r})
+""")
+    result = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=120)
+    assert result.stdout == "started\n", result.stderr
+    assert weights_digest(tmp_path / "run") == weights_digest(trained)
+
+
+def test_workers_read_at_the_same_time_and_keep_the_order(monkeypatch):
+    monkeypatch.setattr("road_aar.resources.cores", lambda: 32)
+    four_at_once = threading.Barrier(4, timeout=10)
+
+    def read(key):
+        four_at_once.wait()
+        return -key
+
+    assert list(load_ahead(read, range(12), torch.device("cpu"), 1)) == [-key for key in range(12)]
+
+
+def test_workers_are_as_many_as_the_cores_and_the_memory_allow(monkeypatch):
+    monkeypatch.setattr("road_aar.resources.cores", lambda: 8)
+    monkeypatch.setattr("road_aar.resources.memory_bytes", lambda: 4800)
+    assert [worker_count(torch.device(name), 1) for name in ("cpu", "cuda")] == [1, 7]
+    assert [worker_count(torch.device("cuda"), size) for size in (100, 10_000)] == [2, 1]
+
+
+def test_importing_x3d_leaves_torch_as_it_was():
+    program = """
+import torch
+before = dict(vars(torch.jit))
+import road_aar.models.backbones.x3d
+print(dict(vars(torch.jit)) == before)
+"""
+    result = run_python(program)
+    assert result.stdout.split() == ["True"], result.stderr

@@ -34,8 +34,6 @@ SETTINGS = [
     "tiny.branches=[standard,vehicle_group]",
 ]
 FAULTS = ["kill"] * 7 + ["ctrl-c", "sigterm", "full disk"]
-# With this many cores, frames are decoded in a worker process, which must not be left behind.
-PROGRAM = "import sys, road_aar.resources as r, road_aar.cli.main as m; r.cores = lambda: 8; sys.exit(m.main())"
 
 
 class Drill:
@@ -51,8 +49,8 @@ class Drill:
             launcher += [f"--master-port={free.getsockname()[1]}", "--no-python", sys.executable]
         words = [
             *(launcher if self.processes > 1 else []),
-            "-c",
-            PROGRAM,
+            "-m",
+            "road_aar",
             "run",
             "demo",
             "--data",

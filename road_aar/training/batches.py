@@ -15,7 +15,7 @@ from road_aar.augment.targets import MASK_EVERY, Targets
 from road_aar.config import Config
 from road_aar.data.frames import MASK_SIZE, read_mask
 from road_aar.data.windows import windows
-from road_aar.loading import load_ahead, worker_count
+from road_aar.loading import load_ahead
 from road_aar.taxonomy import CLASSES
 from road_aar.training.jobs import LabelledClips
 from road_aar.training.order import Order
@@ -39,13 +39,13 @@ class Batches(Order):
         self._labelled_classes = np.isin(CLASSES, training.classes)
         self._kept: dict[int, dict[int | str, np.ndarray]] | None = None  # by clip: frames by position, masks by path
 
-    def stream(self, steps: range, device: torch.device) -> Generator[Batch, None, None]:
+    def stream(self, steps: range, device: torch.device) -> Generator[Batch]:
         """Augmented batches on `device`."""
         size = self.config.input.read_size
         frame_bytes = size[0] * size[1] * 3
         batch_bytes = self.size * self.config.input.frames * frame_bytes // processes.count()
         dataset_bytes = frame_bytes * sum(self._lengths)
-        if dataset_bytes < _KEPT_BYTES and not worker_count(device, batch_bytes):
+        if dataset_bytes < _KEPT_BYTES:
             self._kept = {}
         with closing(load_ahead(self._read, steps, device, batch_bytes)) as loaded:
             for step, tensors in zip(steps, loaded, strict=True):

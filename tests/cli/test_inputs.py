@@ -1,7 +1,6 @@
 """Awkward input through the command line, beside the cases that stand with their own modules' tests."""
 
 import json
-import multiprocessing
 import resource
 import shutil
 import struct
@@ -15,7 +14,6 @@ import pytest
 import torch
 from PIL import Image
 
-from road_aar import loading
 from road_aar.inference.engine import Engine
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
@@ -115,17 +113,6 @@ def test_another_programs_file_in_place_of_ours_is_named(refused, finished, data
         path.write_text(content)
         for words in lines:
             assert f"{path} is damaged" in refused(*words)
-
-
-def test_workers_that_are_spawned_as_on_macos_and_windows(cli, trained, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("road_aar.resources.cores", lambda: 8)
-    spawn = multiprocessing.get_context("spawn")
-    monkeypatch.setattr(multiprocessing.context._default_context, "_actual_context", spawn)
-    assert [loading.worker_count(torch.device(name), 1) for name in ("cpu", "cuda")] == [0, 7]
-    monkeypatch.setattr(loading, "worker_count", lambda *_: 1)
-    rarely = ["train.keep_every=2", "train.validate_every=2"]
-    cli("train", "tiny", "--data", scenes, "--out", tmp_path / "run", *SMALL, *rarely)
-    assert weights_digest(tmp_path / "run") == weights_digest(trained)
 
 
 @pytest.mark.parametrize(

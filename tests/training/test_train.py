@@ -219,12 +219,3 @@ def test_training_needs_only_the_train_split(cli, train, data, tmp_path):
         (data / f"taco_{name}.json").unlink()
     cli(*train("a", data=data))
     assert "val_mAP" not in history(tmp_path / "a")[-1]
-
-
-def test_a_worker_that_finds_no_shared_memory_says_so(refused, train, monkeypatch):
-    def full(tensor):
-        raise RuntimeError("No space left on device")
-
-    monkeypatch.setattr("road_aar.resources.cores", lambda: 8)
-    monkeypatch.setattr("torch.Tensor.share_memory_", full)
-    assert "Cannot write to shared memory" in refused(*train("a"))
