@@ -26,7 +26,7 @@ Place = str | os.PathLike[str]
 
 def load(
     model: Place, *, runs: Place | None = None, precision: str = "auto", seconds: float | None = None
-) -> "Recogniser":
+) -> Recogniser:
     """A saved model, a run folder, the folder that `run` left, or a recipe with its `runs` folder.
 
     `seconds` replaces the segment's length that is stored with the model.

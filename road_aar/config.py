@@ -104,7 +104,7 @@ class Config(BaseConfig):
         labelled = self.model.labelled or CLASSES
         return tuple(name for name in branch_classes(self.model.branch) if name in labelled)
 
-    def within(self, classes: Sequence[str]) -> "Config":
+    def within(self, classes: Sequence[str]) -> Config:
         """Without the classes that a dataset does not label, which a model would learn never to see."""
         return replace(self, model=replace(self.model, labelled=list(classes) if len(classes) < len(CLASSES) else []))
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
 from road_aar import resources
 from road_aar.errors import UserError
@@ -15,7 +15,6 @@ from road_aar.errors import UserError
 if TYPE_CHECKING:
     from accelerate import Accelerator
 
-T = TypeVar("T")
 
 # A user's Accelerate config may ask to shard the weights, and under MPI it would join separate jobs into one.
 _PLAIN_DATA_PARALLEL = {
@@ -37,7 +36,7 @@ def is_main() -> bool:
 
 
 @cache
-def accelerator() -> "Accelerator":
+def accelerator() -> Accelerator:
     """This process's device and process group."""
     import torch
     from accelerate import Accelerator, InitProcessGroupKwargs
@@ -63,7 +62,7 @@ def part() -> None:
         accelerator().state.destroy_process_group()
 
 
-def on_each(work: Callable[[], T]) -> list[T]:
+def on_each[T](work: Callable[[], T]) -> list[T]:
     """Run `work` in every process and give each all the results. A `UserError` in one is raised in all."""
     if count() == 1:
         return [work()]
@@ -82,19 +81,19 @@ def on_each(work: Callable[[], T]) -> list[T]:
     return outcomes
 
 
-def on_main(work: Callable[[], T]) -> T:
+def on_main[T](work: Callable[[], T]) -> T:
     """Run `work` in the main process alone; the others wait for its result."""
     return cast(T, on_each(lambda: work() if is_main() else None)[0])
 
 
-def main_first(work: Callable[[], T]) -> T:
+def main_first[T](work: Callable[[], T]) -> T:
     """Run `work` in the main process and then in the others, so that only one downloads. Each keeps its result."""
     results: list[T] = []
     on_main(lambda: results.append(work()))
     return results[0] if results else work()
 
 
-def follow_parent(*_: object) -> None:
+def follow_parent() -> None:
     """In a worker: leave Ctrl-C and SIGTERM to the parent, and end when the parent does, even if it is killed."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

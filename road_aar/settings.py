@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, cast, get_type_hints
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -16,7 +16,6 @@ from road_aar.errors import UserError, listing, suggestion
 from road_aar.files import user_path
 from road_aar.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_NODES, read_limited
 
-T = TypeVar("T")
 Layer = Mapping[str, Any]
 
 
@@ -86,7 +85,7 @@ def _require_plain(content: str | bytes) -> None:
             raise UserError(f"it is over the limit of {MAX_YAML_NODES:,} values, or of {MAX_YAML_DEPTH} levels.")
 
 
-def build(schema: type[T], source: str, *layers: Layer) -> T:
+def build[T](schema: type[T], source: str, *layers: Layer) -> T:
     """Fill `schema` from the layers, of which later ones win. `source` names them in errors."""
     with _naming(source):
         # OmegaConf would fill in ${...}. A saved model's config could so copy a secret out of the environment.

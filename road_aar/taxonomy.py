@@ -35,7 +35,7 @@ class Activity(NamedTuple):
     def name(self) -> str:
         return f"{self.origin}-{self.destination}:{self.agent}"
 
-    def mirrored(self) -> "Activity":
+    def mirrored(self) -> Activity:
         return Activity(mirror_place(self.origin), mirror_place(self.destination), self.agent)
 
 

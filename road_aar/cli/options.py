@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
 
 from road_aar.base_config import PRECISIONS
 from road_aar.data.dataset import Dataset
@@ -14,7 +13,7 @@ from road_aar.errors import UserError
 from road_aar.files import require_writable, user_path
 from road_aar.inference.views import OCCLUSIONS
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+type Commands = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def add_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:

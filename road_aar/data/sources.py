@@ -29,7 +29,7 @@ class Source(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray, None, None]:
+    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
         """The frames at rising positions, each (height, width, 3) uint8."""
 
     def read(self, positions: Iterable[int], size: Size) -> np.ndarray:
@@ -68,10 +68,10 @@ class Images(Source):
     fps: float = FPS
 
     @classmethod
-    def scan(cls, folder: Path, fps: float = FPS) -> "Images":
+    def scan(cls, folder: Path, fps: float = FPS) -> Images:
         try:
             listed = os.listdir(folder)  # noqa: PTH208 (half a million Path objects take seconds)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             listed = []
         names: dict[int, str] = {}
         for name in listed:
@@ -85,7 +85,7 @@ class Images(Source):
     def path(self, number: int) -> str:
         return f"{self.folder}{os.sep}{self.names[number]}"
 
-    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray, None, None]:
+    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
         return (read_frame(self.path(self.numbers[position]), size) for position in positions)
 
     @cached_property
@@ -116,7 +116,7 @@ class FrameArray(Source):
     def __len__(self) -> int:
         return len(self.frames)
 
-    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray, None, None]:
+    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
         return (np.asarray(fit(Image.fromarray(self.frames[position]), size)) for position in positions)
 
     @property

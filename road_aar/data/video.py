@@ -77,14 +77,14 @@ class Video(Source):
     def stamp(self) -> str:
         return fingerprint(self.path.stat().st_size, self.path.stat().st_mtime_ns)
 
-    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray, None, None]:
+    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
         stretch = 1 / self._stretch if self._stretch != 1 and self._turns % 2 else self._stretch
         with closing((self._pyav if self.reader == "pyav" else self._decord)(positions)) as frames:
             for frame in frames:
                 yield np.asarray(fit(Image.fromarray(frame), size, stretch=stretch))
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         import av
 
         try:
@@ -99,7 +99,7 @@ class Video(Source):
     def _damaged(self, reason: str | None) -> UserError:
         return UserError(f"{self.path} is cut short, damaged or not a video ({reason}). Restore it, or leave it out.")
 
-    def _index(self, container: "InputContainer", stream: "VideoStream") -> tuple[np.ndarray | None, np.ndarray]:
+    def _index(self, container: InputContainer, stream: VideoStream) -> tuple[np.ndarray | None, np.ndarray]:
         """Each frame's time stamp, unless the file has none; and `times`."""
         stamps: list[int | None] = []
         count, end = 0, 0.0
@@ -129,7 +129,7 @@ class Video(Source):
             raise UserError(f"{self.path} shows no frame, or is over the limit of {MAX_VIDEO_SECONDS // 3600} hours.")
         return ticks, np.append(times, times[-1] + (np.median(np.diff(times)) if len(times) > 1 else step))
 
-    def _pyav(self, positions: Sequence[int]) -> Generator[np.ndarray, None, None]:
+    def _pyav(self, positions: Sequence[int]) -> Generator[np.ndarray]:
         left, position, ticks = list(positions)[::-1], -1, self._ticks
         wanted = None if ticks is None else set(ticks[left].tolist())
         with self._opened() as (container, stream):
@@ -152,12 +152,14 @@ class Video(Source):
         if left:
             raise self._damaged(f"at {self.times[left[-1]]:.1f} s")
 
-    def _decord(self, positions: Sequence[int]) -> Generator[np.ndarray, None, None]:
+    def _decord(self, positions: Sequence[int]) -> Generator[np.ndarray]:
         """decord may crash if it is imported before CUDA starts, and leaks if a reader lives long."""
         try:
             import decord
         except ImportError as error:
-            raise UserError("decord is not installed. Run `pip install decord`, or use --reader pyav.") from error
+            raise UserError(
+                'decord is not installed. In the project\'s folder run `pip install ".[decord]"`, or use --reader pyav.'
+            ) from error
         try:
             for start in range(0, len(positions), 64):
                 # By default it would put an earlier frame in a damaged one's place.

@@ -123,7 +123,7 @@ def _fill(
             if processes.is_main() and time.monotonic() - saved > _SAVE_SECONDS:
                 save()
                 saved = time.monotonic()
-    except (KeyboardInterrupt, UserError):
+    except KeyboardInterrupt, UserError:
         if processes.is_main():
             save()
         raise

@@ -24,15 +24,15 @@ Checkpoint = tuple[str, int]  # a member's name and an epoch
 class Node:
     path: str
     weight: float = 1.0
-    children: list["Node"] = field(default_factory=list)
+    children: list[Node] = field(default_factory=list)
     checkpoint: Checkpoint | None = None
 
-    def child(self, path: str) -> "Node":
+    def child(self, path: str) -> Node:
         if not any(node.path == path for node in self.children):
             self.children.append(Node(path))
         return next(node for node in self.children if node.path == path)
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         yield self
         for node in self.children:
             yield from node.walk()

@@ -26,7 +26,7 @@ class Member:
     branch: str
     config: Config
     epochs: list[int]  # those that are fused
-    parent: "Member | None" = None  # the member that it starts from
+    parent: Member | None = None  # the member that it starts from
     file: Path | None = None  # of a saved model, which is not trained
     average: bool = False  # its epochs' weights are averaged, in place of their scores
 

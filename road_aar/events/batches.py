@@ -63,9 +63,7 @@ class Histograms:
         sensor = self.samples[index].sensor or self.config.size
         return np.append(np.tile(np.divide(self.config.size, sensor)[::-1], 2), 1)
 
-    def stream(
-        self, indices: Callable[[int], list[int]], steps: range, device: torch.device
-    ) -> Generator[Batch, None, None]:
+    def stream(self, indices: Callable[[int], list[int]], steps: range, device: torch.device) -> Generator[Batch]:
         keys: Iterable[list[int]] = map(indices, steps)
         batch_bytes = self.sample_bytes * self.config.train.batch_size // processes.count()
         loading = (

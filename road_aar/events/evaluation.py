@@ -77,7 +77,7 @@ def measured(
         closing(data.stream(lambda start: list(range(start, min(count, start + _BLOCK))), own, device)) as stream,
         progress("scoring", count, "sample") as bar,
     ):
-        blocks = map(score, own, stream)
+        blocks = map(score, own, stream, strict=True)
         for _ in starts[:: processes.count()]:
             results += [each for block in processes.on_each(lambda: next(blocks, [])) for each in block]
             bar.update(len(results) - bar.n)

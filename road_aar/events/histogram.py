@@ -18,7 +18,7 @@ class Events(NamedTuple):
     y: np.ndarray
     p: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "Events":
+    def where(self, chosen: np.ndarray) -> Events:
         return Events(*(values[chosen] for values in self))
 
 

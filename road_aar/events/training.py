@@ -66,7 +66,7 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
         seed_torch(config)
         learner = SpikingLearner(job, build_model(config), order, Lineage(["train"], list(order.ids)), precision)
 
-        def stream(steps: range) -> Generator[Batch, None, None]:
+        def stream(steps: range) -> Generator[Batch]:
             with closing(data.stream(order.own, steps, device)) as batches:
                 for step, batch in zip(steps, batches, strict=True):
                     yield augmented(

@@ -32,8 +32,8 @@ class ZoomFlip:
         self, batch: Tensor, boxes: list[np.ndarray], rng: np.random.Generator
     ) -> tuple[Tensor, list[np.ndarray]]:
         count, half = len(batch), np.array(batch.shape[:2:-1]) / 2
-        factors = np.where(rng.random(count) < 0.8, rng.uniform(1, 1.5, count), 1 / rng.uniform(1, 1.2, count))
-        factors = np.where(rng.random(count) < self.zoom, factors, 1)[:, None]
+        zooms = np.where(rng.random(count) < 0.8, rng.uniform(1, 1.5, count), 1 / rng.uniform(1, 1.2, count))
+        factors = np.where(rng.random(count) < self.zoom, zooms, 1)[:, None]
         shifts = rng.uniform(-1, 1, (count, 2)) * half * abs(1 - 1 / factors)
         scales = factors * np.stack([np.where(rng.random(count) < self.flip, -1, 1), np.ones(count)], 1)
         moved = []

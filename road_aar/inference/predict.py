@@ -53,7 +53,8 @@ def run_models(
     columns = [[COLUMN[name] for name in read_card(path).config.classes] for path in paths]
     engine = Engine(map(load_model, paths), precision)
     for block, values in engine.score(clips, sampling, description, view):
-        for model, row in np.argwhere(~np.isfinite(values).all(-1))[:1]:
+        if not np.isfinite(values).all():
+            model, row, _ = np.argwhere(~np.isfinite(values))[0].tolist()
             raise UserError(f"{paths[model]} gives NaN for {block[row].id}. Try --precision fp32.")
         yield block, [table[:, own] for table, own in zip(values, columns, strict=True)], engine.precision
 

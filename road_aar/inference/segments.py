@@ -44,7 +44,7 @@ def positions(source: Source, segment: Segment, seconds: float, length: int, sam
 
 def decoded_blocks(
     clip: Clip, blocks: Sequence[Sequence[Segment]], seconds: float, lengths: Mapping[Size, set[int]], sampling: str
-) -> Generator[Decoded, None, None]:
+) -> Generator[Decoded]:
     """Decodes each frame once, one block ahead, and holds only those that a later block needs."""
     with ExitStack() as stack:
         streams = {
@@ -66,7 +66,7 @@ def decoded_blocks(
 
 def _blocks(
     source: Source, size: Size, blocks: Sequence[Sequence[Segment]], seconds: float, lengths: set[int], sampling: str
-) -> Generator[tuple[torch.Tensor, dict[int, list[np.ndarray]]], None, None]:
+) -> Generator[tuple[torch.Tensor, dict[int, list[np.ndarray]]]]:
     chosen = [
         {n: [positions(source, each, seconds, n, sampling) for each in block] for n in lengths} for block in blocks
     ]

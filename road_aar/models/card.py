@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from safetensors import SafetensorError, safe_open
 
@@ -14,7 +13,6 @@ from road_aar.config import Config
 from road_aar.errors import UserError
 
 FORMAT_VERSION = 1
-C = TypeVar("C", bound=BaseConfig)
 _COMMANDS = {"video": "road-aar predict", "events": "road-aar events evaluate"}
 RESTORE = "Restore it; or, if it is the last of a run folder, delete it and repeat the command that trained it."
 
@@ -38,7 +36,7 @@ class Lineage:
 
 
 @dataclass
-class Card(Generic[C]):
+class Card[C: BaseConfig]:
     config: C
     lineage: Lineage
     epoch: int
@@ -84,7 +82,7 @@ def read_card(path: Path) -> Card[Config]:
     return read_card_as(Config, path)
 
 
-def read_card_as(schema: type[C], path: Path) -> Card[C]:
+def read_card_as[C: BaseConfig](schema: type[C], path: Path) -> Card[C]:
     metadata = _read_metadata(path)
     if (kind := metadata["kind"]) != schema.KIND:
         raise UserError(f"{path} is a model for {kind}, not for {schema.KIND}. `{_COMMANDS.get(kind)}` takes it.")

@@ -1,7 +1,6 @@
 """Folding BatchNorm into the convolution before it, for a network whose weights will no longer change."""
 
 import copy
-from typing import TypeVar
 
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
@@ -9,13 +8,12 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from road_aar.models.backbones.base import Backbone
 from road_aar.models.backbones.convolutions import DepthwiseConv, SpatialConv, TemporalConv
 
-M = TypeVar("M", bound=nn.Module)
 # Other subclasses may do more: some of timm's standardise their weights, or hold an activation.
 _PLAIN_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, SpatialConv, TemporalConv, DepthwiseConv)
 _PLAIN_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
-def folded(part: M, backbone: Backbone) -> M:
+def folded[M: nn.Module](part: M, backbone: Backbone) -> M:
     """A copy of a part of a model on `backbone`, for inference only."""
     part = copy.deepcopy(part).eval().requires_grad_(False)
     gone = set()

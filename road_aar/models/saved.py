@@ -1,7 +1,6 @@
 """The saved-model format: one safetensors file, with the card as its metadata."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import safetensors.torch
 from torch import Tensor, nn
@@ -12,8 +11,6 @@ from road_aar.models.action_slot import ActionSlot
 from road_aar.models.base import Model, digest
 from road_aar.models.card import RESTORE, Card, Lineage, read_card
 from road_aar.models.checkpoints import load_exactly
-
-M = TypeVar("M", bound=Model)
 
 
 def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -28,7 +25,7 @@ def save_model(
     write_bytes(path, safetensors.torch.save(tensors, card.metadata()))
 
 
-def load_weights(model: M, path: Path, card: Card) -> M:
+def load_weights[M: Model](model: M, path: Path, card: Card) -> M:
     tensors = safetensors.torch.load_file(path)
     if digest(tensors) != card.digest:
         raise UserError(f"{path} is damaged: its weights do not match their checksum. {RESTORE}")

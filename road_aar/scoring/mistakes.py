@@ -41,7 +41,7 @@ def confusions(truth: np.ndarray, claimed: np.ndarray, classes: Sequence[str]) -
     return Counter(
         {
             Confusion(kind, classes[row], classes[column]): int(together[row, column])
-            for row, column in np.argwhere(together)
+            for row, column in np.argwhere(together).tolist()
             if (kind := kind_of(classes[row], classes[column]))
         }
     )

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from road_aar import processes
+from road_aar.base_config import BaseConfig
 from road_aar.errors import UserError, listing
-from road_aar.models.card import C
 from road_aar.runs import RunFolder
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ Inputs = dict[str, str | None]  # fingerprints of what a run depends on, by the 
 
 
 @dataclass
-class BaseJob(Generic[C]):
+class BaseJob[C: BaseConfig]:
     config: C
     run: RunFolder
     keep: tuple[int, ...] = ()  # epochs to save beside those of `train.keep_every`
@@ -45,11 +45,8 @@ class BaseJob(Generic[C]):
             raise UserError(f"{self.run.path} did not keep epoch {listing(passed)}. It has {listing(kept, 20)}.")
 
 
-J = TypeVar("J", bound=BaseJob[Any])
-
-
 @contextmanager
-def claimed(jobs: Sequence[J], inputs: Callable[[J], Inputs]) -> Iterator[list[J]]:
+def claimed[J: BaseJob[Any]](jobs: Sequence[J], inputs: Callable[[J], Inputs]) -> Iterator[list[J]]:
     """The jobs that have work left, with their folders locked and described."""
 
     def claim() -> list[J]:

@@ -47,7 +47,7 @@ def load_calibrated_trunk(model: ActionSlot, clips: Sequence[Clip], runs: Path) 
 
 
 def sample_of(clips: Sequence[Clip], count: int) -> list[Clip]:
-    return [clips[index] for index in np.random.default_rng(0).permutation(len(clips))[:count]]
+    return [clips[index] for index in np.random.default_rng(0).permutation(len(clips))[:count].tolist()]
 
 
 def middle_windows(clips: Sequence[Clip], model: ActionSlot, description: str) -> Iterable[Tensor]:

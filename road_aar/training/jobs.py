@@ -42,7 +42,7 @@ class LabelledClips:
         return len(self.clips) - self.unlabelled
 
     @classmethod
-    def of(cls, dataset: Dataset, splits: list[str]) -> "LabelledClips":
+    def of(cls, dataset: Dataset, splits: list[str]) -> LabelledClips:
         require_disjoint(dataset, splits)
         clips = {split: dataset.clips(split) for split in splits}
         labels = [dataset.labels(split, [clip.id for clip in clips[split]]) for split in splits]
@@ -89,7 +89,7 @@ class Job(BaseJob[Config]):
     def init_file(self) -> Path | None:
         return model_file(user_path(self.config.model.init)) if self.config.model.init else None
 
-    def parent_among(self, jobs: Sequence["Job"]) -> "Job | None":
+    def parent_among(self, jobs: Sequence[Job]) -> Job | None:
         """The job whose result this one starts from."""
         return next((job for job in jobs if self.config.model.init == str(job.last_model)), None)
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -14,15 +14,14 @@ from road_aar.training.learner import Learner, Validation
 
 log = logging.getLogger(__name__)
 
-L = TypeVar("L", bound=Learner)
 # Validates some learners. It calls its second argument often, which ends it if the user has asked to stop.
-Validate = Callable[[Sequence[L], Callable[[], None]], Sequence[Validation]]
+type Validate[L: Learner] = Callable[[Sequence[L], Callable[[], None]], Sequence[Validation]]
 
 _SAVE_SECONDS = 600
 
 
-def run_loop(
-    learners: Sequence[L], stream: Callable[[range], Generator[Any, None, None]], validate: Validate[L] | None
+def run_loop[L: Learner](
+    learners: Sequence[L], stream: Callable[[range], Generator[Any]], validate: Validate[L] | None
 ) -> None:
     """Train or resume. `stream` gives the batches of some steps."""
     steps = range(min(learner.step for learner in learners), max(learner.steps for learner in learners))
@@ -65,7 +64,7 @@ def _save(learners: Sequence[Learner]) -> None:
         processes.on_main(learner.save_state)
 
 
-def _end_epochs(learners: Sequence[L], validate: Validate[L] | None, check: Callable[[], None]) -> None:
+def _end_epochs[L: Learner](learners: Sequence[L], validate: Validate[L] | None, check: Callable[[], None]) -> None:
     epochs = {learner: len(learner.history) + 1 for learner in learners if learner.epoch_is_over}
     if processes.count() > 1:
         # Statistics that are not synchronised differ between processes. The main one's are those saved.

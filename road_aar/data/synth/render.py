@@ -88,7 +88,7 @@ def _ground_view(camera: Camera, t: int, focal: float, width: int) -> list[float
 def _boxes(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Corners (T, N, 8, 3), distances from the camera (T, N), and the RGBA of each face (N, 5, 4)."""
     still = np.ones_like(scene.camera.track)
-    boxes = [
+    boxes: list[tuple[np.ndarray, np.ndarray, tuple[float, ...], tuple[float, ...]]] = [
         (still * (x, y), still * (0, 1), (depth, width, 0, height), (*colour, 255))
         for x, y, width, depth, height, *colour in scene.buildings
     ]

@@ -104,7 +104,7 @@ def _stages(network: Any, image: Tensor) -> list[nn.Module]:
         # Only the result shows whether the network does more than call its children in order.
         if torch.equal(nn.Sequential(*stages)(image), expected):
             return stages
-    except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError):
+    except RuntimeError, TypeError, ValueError, AttributeError, AssertionError:
         pass
     return [whole]
 
