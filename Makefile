@@ -17,7 +17,7 @@ python:
 	  exit 1; } >&2
 
 # A .venv that another Python made is replaced.
-$(READY): setup.cfg pyproject.toml constraints.txt .python-version | python
+$(READY): setup.cfg setup.py pyproject.toml constraints.txt .python-version | python
 	$(PYTHON) -m venv $(if $(wildcard $(BIN)/python$(VERSION)),,--clear) .venv
 	$(BIN)/python -m pip install --constraint constraints.txt pip
 	$(BIN)/python -m pip install --constraint constraints.txt --build-constraint constraints.txt --editable ".[$(EXTRAS)]"

@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from road_aar.api import evaluate, fuse, load, predict, train
     from road_aar.errors import UserError
     from road_aar.inference.recognition import Recognition
-    from road_aar.recogniser import Recogniser
+    from road_aar.pipeline.recognizer import Recogniser
     from road_aar.scoring.scores import Scores
 
 __version__ = "0.1.0"
 __all__ = ["Recogniser", "Recognition", "Scores", "UserError", "evaluate", "fuse", "load", "predict", "train"]
 
 _HOMES = {
-    "Recogniser": "recogniser",
+    "Recogniser": "pipeline.recognizer",
     "Recognition": "inference.recognition",
     "Scores": "scoring.scores",
     "UserError": "errors",

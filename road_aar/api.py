@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from road_aar.data.dataset import Dataset
-from road_aar.data.own import open_dataset
+from road_aar.data.datasets.base import Dataset
+from road_aar.data.datasets.opening import open_dataset
 from road_aar.ensemble.members import fused_scores, member_scores
-from road_aar.ensemble.panel import open_panel
+from road_aar.ensemble.model_set import open_model_set
 from road_aar.ensemble.recipe import load_recipe
-from road_aar.files import user_path
 from road_aar.inference import predict as predicting
 from road_aar.pipeline.run import train_one
-from road_aar.runs import model_file
 from road_aar.scoring.intervals import compare
 from road_aar.scoring.scores import Scores, read_scores
-from road_aar.training.jobs import config_to_train
+from road_aar.storage.files import user_path
+from road_aar.storage.run_folder import model_file
+from road_aar.training.video.jobs import config_to_train
 
 if TYPE_CHECKING:
-    from road_aar.recogniser import Recogniser
+    from road_aar.pipeline.recognizer import Recogniser
 
 Place = str | os.PathLike[str]
 
@@ -31,11 +31,11 @@ def load(
 
     `seconds` replaces the segment's length that is stored with the model.
     """
-    panel = open_panel(user_path(model), user_path(runs) if runs else None)
+    model_set = open_model_set(user_path(model), user_path(runs) if runs else None)
 
-    from road_aar.recogniser import Recogniser
+    from road_aar.pipeline.recognizer import Recogniser
 
-    return Recogniser(panel, precision, seconds)
+    return Recogniser(model_set, precision, seconds)
 
 
 def train(

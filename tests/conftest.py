@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from road_aar.cli.main import main
-from road_aar.data.synth.write import synthesise
+from road_aar.simulation.write_dataset import synthesise
 from tests.support import SMALL
 from tools.generated import write_x3d_m
 
@@ -46,8 +46,8 @@ def offline(request, monkeypatch, tmp_path_factory):
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(empty))
     monkeypatch.setenv("TORCH_HOME", str(empty))
-    monkeypatch.setattr("road_aar.data.splits.user_cache_path", lambda name: empty / name)
-    monkeypatch.setattr("road_aar.data.splits.OFFICIAL_URL", (empty / "absent").as_uri())
+    monkeypatch.setattr("road_aar.data.datasets.taco_files.user_cache_path", lambda name: empty / name)
+    monkeypatch.setattr("road_aar.data.datasets.taco_files.OFFICIAL_URL", (empty / "absent").as_uri())
     monkeypatch.setattr("road_aar.models.backbones.x3d.MODEL_ZOO", (empty / "absent").as_uri())
 
 

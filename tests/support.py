@@ -12,7 +12,7 @@ import torch
 
 from road_aar.data.clips import clip_folder
 from road_aar.models.card import read_card
-from road_aar.runs import model_file
+from road_aar.storage.run_folder import model_file
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED = REPOSITORY.parent / "shared"

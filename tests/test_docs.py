@@ -13,7 +13,7 @@ import pytest
 from road_aar.cli.main import build_parser
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import load_recipe
-from road_aar.runs import model_file
+from road_aar.storage.run_folder import model_file
 from tests.events.formats import bin_file
 from tests.support import REPOSITORY, SMALL
 

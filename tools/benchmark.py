@@ -13,13 +13,13 @@ from pathlib import Path
 import torch
 import yaml
 
-from road_aar import hardware, resources
 from road_aar.cli.messages import table
-from road_aar.data.synth.write import synthesise
+from road_aar.labels.atomic_activities import BRANCHES
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
-from road_aar.runs import RunFolder
-from road_aar.taxonomy import BRANCHES
+from road_aar.runtime import devices, resources
+from road_aar.simulation.write_dataset import synthesise
+from road_aar.storage.run_folder import RunFolder
 from tools.generated import write_x3d_m
 from tools.measure import Measured, measure
 
@@ -119,7 +119,7 @@ def main() -> None:
     parser.add_argument("--upsample", nargs="+", type=int, choices=[1, 2], default=[1, 2])
     parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()
-    precision = hardware.choose_precision(arguments.precision, torch.device("cuda" if GPU else "cpu"))
+    precision = devices.choose_precision(arguments.precision, torch.device("cuda" if GPU else "cpu"))
     name = torch.cuda.get_device_name() if GPU else f"CPU with {torch.backends.cpu.get_cpu_capability()}"
     print(f"{name}, {resources.cores()} cores, torch {torch.__version__}; the product in {precision}", flush=True)
     rows: list[list[object]] = [

@@ -23,8 +23,8 @@ import numpy as np
 import psutil
 
 from road_aar.cli.messages import table
-from road_aar.data.synth.write import synthesise
 from road_aar.scoring.scores import read_scores
+from road_aar.simulation.write_dataset import synthesise
 
 SETTINGS = [
     "input.size=[32,96]",

@@ -12,10 +12,10 @@ from PIL import Image
 
 import road_aar
 from road_aar.cli.messages import table
-from road_aar.data.encoding import write_video
-from road_aar.data.synth.render import render
-from road_aar.data.synth.scene import make_scene
-from road_aar.taxonomy import ACTIVITIES
+from road_aar.data.video_writer import write_video
+from road_aar.labels.atomic_activities import ACTIVITIES
+from road_aar.simulation.render import render
+from road_aar.simulation.scene import make_scene
 from tools.measure import measure
 
 FPS, PIECE = 30, 4  # seconds that are rendered, and then repeated
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, nargs="+", default=[60, 600])
     arguments, rows = parser.parse_args(), []
     model = road_aar.load(arguments.model)
-    size = model.panel.cards[0].config.input.size
+    size = model.model_set.cards[0].config.input.size
     frames = np.zeros((round(4 * model.seconds * 10), *size, 3), np.uint8)
     model.score(frames, fps=10)
     start = time.perf_counter()

@@ -9,16 +9,16 @@ from unittest.mock import patch
 import torch
 from torch._subclasses import FakeTensorMode
 
-from road_aar import hardware
 from road_aar.augment.targets import MASK_EVERY, Targets
 from road_aar.cli.messages import table
-from road_aar.config import Config
+from road_aar.config.video import Config
 from road_aar.ensemble.recipe import load_recipe
-from road_aar.memory import PeakMemory
-from road_aar.models.action_slot import ActionSlot
-from road_aar.models.folding import folded
+from road_aar.models.activation_checkpointing import kept_bytes
+from road_aar.models.batch_norm_folding import folded
 from road_aar.models.losses import action_slot_losses
-from road_aar.models.recompute import kept_bytes
+from road_aar.models.video_model import ActionSlot
+from road_aar.runtime import devices
+from road_aar.runtime.peak_memory import PeakMemory
 
 
 def step_gigabytes(config: Config, card_gigabytes: float) -> tuple[float, bool]:
@@ -26,8 +26,8 @@ def step_gigabytes(config: Config, card_gigabytes: float) -> tuple[float, bool]:
     clips, length = config.train.batch_size, config.input.frames
     model = ActionSlot(config)
     trunk, learning = folded(model.trunk, model.backbone), [each for each in model.parameters() if each.requires_grad]
-    gpu_pixels = hardware.pixels_per_pass(torch.device("cuda"))
-    with FakeTensorMode(allow_non_fake_inputs=True), patch.object(hardware, "pixels_per_pass", lambda _: gpu_pixels):
+    gpu_pixels = devices.pixels_per_pass(torch.device("cuda"))
+    with FakeTensorMode(allow_non_fake_inputs=True), patch.object(devices, "pixels_per_pass", lambda _: gpu_pixels):
         with torch.autocast("cpu", torch.bfloat16):
             clip = torch.empty(1, length, *config.input.size, 3, dtype=torch.uint8)
             recompute = clips * kept_bytes(model, clip) > 1e9 * card_gigabytes / 2

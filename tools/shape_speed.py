@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from road_aar import hardware
 from road_aar.cli.messages import table
 from road_aar.events.batches import Batch
 from road_aar.events.config import load_config
 from road_aar.events.evaluation import build_model
 from road_aar.events.transforms import ShapeAug
+from road_aar.runtime import devices
 
 
 def plain(batch: torch.Tensor, largest: float, rng: np.random.Generator) -> torch.Tensor:
@@ -55,8 +55,8 @@ def seconds(work: Callable[[], torch.Tensor], repeats: int) -> float:
 
 
 def row(name: str) -> list[object]:
-    device, config, rng = hardware.device(), load_config(name, ["data.classes=[a,b]"]), np.random.default_rng(0)
-    hardware.set_up(config)
+    device, config, rng = devices.device(), load_config(name, ["data.classes=[a,b]"]), np.random.default_rng(0)
+    devices.set_up(config)
     size, largest = config.train.batch_size, config.augment.shape_size
     frames = torch.from_numpy(rng.poisson(0.1, (size, config.data.bins, 2, *config.size))).float().to(device)
     theirs, ours = seconds(lambda: plain(frames, largest, rng), 5), seconds(lambda: ShapeAug(largest)(frames, rng), 15)
@@ -65,7 +65,7 @@ def row(name: str) -> list[object]:
     batch = Batch(frames[:count], torch.eye(2).to(device)[[0] * count], [np.array([[10, 20, 90, 70, 1.0]])] * count)
 
     def step() -> torch.Tensor:
-        with hardware.autocast(hardware.choose_precision("auto", device), device):
+        with devices.autocast(devices.choose_precision("auto", device), device):
             output = model(batch.frames)
         model.losses(output, batch)[0].sum().backward()
         return next(model.parameters()).grad

@@ -16,14 +16,14 @@ import yaml
 from filelock import FileLock, Timeout
 
 import road_aar
-from road_aar.data.dataset import Dataset
-from road_aar.data.own import open_dataset
+from road_aar.data.datasets.base import Dataset
+from road_aar.data.datasets.opening import open_dataset
 from road_aar.ensemble.distillation import distill, student_config
 from road_aar.ensemble.members import training_jobs
 from road_aar.ensemble.recipe import Recipe, load_recipe
-from road_aar.files import read_json, write_json
 from road_aar.pipeline.run import train_members, train_one
-from road_aar.training.jobs import config_to_train
+from road_aar.storage.files import read_json, write_json
+from road_aar.training.video.jobs import config_to_train
 from tools.study_tables import Trials, tables
 
 QUIET = ["train.validate_every=1000", "train.keep_every=1000"]  # validation is not part of a method's cost

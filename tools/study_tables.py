@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.averaging import average_weights
-from road_aar.ensemble.cache import Source, cached_scores
 from road_aar.ensemble.cost import Costs
 from road_aar.ensemble.fusion import weighted_mean
 from road_aar.ensemble.members import fused_scores, member_scores, sources
 from road_aar.ensemble.recipe import Recipe, load_recipe
-from road_aar.files import read_json
+from road_aar.ensemble.score_cache import Source, cached_scores
 from road_aar.pipeline.fit import fit_recipe
-from road_aar.runs import RunFolder, model_file
 from road_aar.scoring.intervals import interval, resampled_maps
 from road_aar.scoring.scores import Scores
+from road_aar.storage.files import read_json
+from road_aar.storage.run_folder import RunFolder, model_file
 
 BUDGETS = (1, 0.5)
 

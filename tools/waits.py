@@ -15,11 +15,11 @@ from safetensors.numpy import save_file
 
 from road_aar.cli.messages import table
 from road_aar.data.clips import COPIES, clip_folder
-from road_aar.data.dataset import Dataset
-from road_aar.data.taco import TacoDataset
-from road_aar.ensemble.cache import open_caches
+from road_aar.data.datasets.base import Dataset
+from road_aar.data.datasets.taco import TacoDataset
 from road_aar.ensemble.members import sources
 from road_aar.ensemble.recipe import load_recipe
+from road_aar.ensemble.score_cache import open_caches
 from road_aar.models.card import Card, Lineage
 from tools.measure import measure
 

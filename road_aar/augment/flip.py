@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from road_aar.augment.targets import Targets
-from road_aar.taxonomy import EGO_MIRROR, MIRROR, NO_EGO
+from road_aar.labels.atomic_activities import EGO_MIRROR, MIRROR, NO_EGO
 
 
 def flip(frames: Tensor, targets: Targets, clip: int) -> None:

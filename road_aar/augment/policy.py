@@ -8,10 +8,10 @@ from torch import Tensor
 
 from road_aar.augment.cutout import cutout
 from road_aar.augment.flip import flip
-from road_aar.augment.occlude import occlude
+from road_aar.augment.shapeaug import occlude
 from road_aar.augment.targets import Targets
-from road_aar.config import AugmentConfig
-from road_aar.taxonomy import CLASSES
+from road_aar.config.video import AugmentConfig
+from road_aar.labels.atomic_activities import CLASSES
 
 _PURPOSE = 2  # keeps these draws apart from those of the clips' order and windows
 

@@ -4,24 +4,24 @@ import json
 from argparse import Namespace
 from importlib.util import find_spec
 
-from road_aar import settings
 from road_aar.cli import options
 from road_aar.cli.messages import command, say, table
+from road_aar.config import yaml_layers
 from road_aar.errors import UserError
 from road_aar.events.config import CORRUPTIONS, SHIPPED, load_config
-from road_aar.files import user_path
-from road_aar.runs import model_file
 from road_aar.scoring.metrics import caveats
+from road_aar.storage.files import user_path
+from road_aar.storage.run_folder import model_file
 
 
-def add_commands(commands: options.Commands) -> None:
+def add_command(commands: options.Commands) -> None:
     group = commands.add_parser(
         "events", help="spiking models for event cameras, with ShapeAug; needs the events extra"
     )
     inner = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     training, evaluating = (options.add_command(inner, run.__name__, run) for run in (train, evaluate))
     training.add_argument(
-        "config", metavar="CONFIG", help=f"a YAML file, or one of {', '.join(settings.built_in(SHIPPED))}"
+        "config", metavar="CONFIG", help=f"a YAML file, or one of {', '.join(yaml_layers.built_in(SHIPPED))}"
     )
     options.add_out(training, "RUN", "the run folder")
     options.add_overrides(training)
@@ -42,8 +42,8 @@ def require_extra() -> None:
 def is_config(name: str) -> bool:
     """Whether this names a config for events, and not one for video."""
     path = user_path(name)
-    return name in settings.built_in(SHIPPED) or (
-        path.suffix in (".yaml", ".yml") and path.is_file() and "data" in settings.read_yaml(path)
+    return name in yaml_layers.built_in(SHIPPED) or (
+        path.suffix in (".yaml", ".yml") and path.is_file() and "data" in yaml_layers.read_yaml(path)
     )
 
 

@@ -7,12 +7,19 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from tqdm import tqdm
 
-from road_aar import __version__, processes, resources, stopping
-from road_aar.cli import data, events, improving, looking, models, recipes, recognizing, scoring
+from road_aar import __version__
 from road_aar.errors import UserError
+from road_aar.runtime import distributed, resources, signals
+
+# The modules of this package, in the order of --help.
+_COMMANDS = (
+    *("demo", "run", "ensemble", "synth", "check", "train", "predict", "import_checkpoint", "evaluate", "submit"),
+    *("recognize", "report", "preview", "export", "average", "fit", "distill", "events"),
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -23,8 +30,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"road-aar {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (recipes, data, models, scoring, recognizing, looking, improving, events):
-        module.add_commands(commands)
+    for name in _COMMANDS:
+        import_module(f"road_aar.cli.{name}").add_command(commands)
     return parser
 
 
@@ -40,11 +47,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it could not print every file's name
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with stopping.handled_by(signal.default_int_handler):
+        with signals.handled_by(signal.default_int_handler):
             arguments.command(arguments)
-        processes.part()
+        distributed.destroy_process_group()
     except (UserError, OSError) as error:
-        if processes.is_main() or isinstance(error, OSError):
+        if distributed.is_main() or isinstance(error, OSError):
             print(f"error: {error}", file=sys.stderr)
         return 1
     except (MemoryError, RuntimeError) as error:
@@ -68,4 +75,4 @@ def _log_to_stderr() -> None:
     logger = logging.getLogger("road_aar")
     logger.handlers = [_AboveProgress()]
     logger.propagate = False
-    logger.setLevel(logging.INFO if processes.is_main() else logging.ERROR)
+    logger.setLevel(logging.INFO if distributed.is_main() else logging.ERROR)

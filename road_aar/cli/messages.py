@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from road_aar import processes
+from road_aar.runtime import distributed
 from road_aar.scoring.metrics import caveats
 
 
 def say(*lines: str) -> None:
-    if processes.is_main():
+    if distributed.is_main():
         print(*lines, sep="\n")
 
 

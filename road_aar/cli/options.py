@@ -4,14 +4,13 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from road_aar.base_config import PRECISIONS
-from road_aar.data.dataset import Dataset
-from road_aar.data.own import open_dataset
-from road_aar.data.splits import SPLITS
+from road_aar.data.datasets.base import SPLITS, Dataset
+from road_aar.data.datasets.opening import open_dataset
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.errors import UserError
-from road_aar.files import require_writable, user_path
 from road_aar.inference.views import OCCLUSIONS
+from road_aar.runtime import PRECISIONS
+from road_aar.storage.files import require_writable, user_path
 
 type Commands = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

@@ -9,14 +9,14 @@ from functools import partial
 from itertools import combinations
 from statistics import median_low
 
-from road_aar import resources
 from road_aar.data.clips import Clip
-from road_aar.data.dataset import Dataset
-from road_aar.data.frames import opened
-from road_aar.data.sources import Images
+from road_aar.data.datasets.base import Dataset
+from road_aar.data.readers.frames import opened
+from road_aar.data.readers.images import Images
 from road_aar.errors import UserError, listing
-from road_aar.progress import progress
-from road_aar.taxonomy import CLASSES
+from road_aar.labels.atomic_activities import CLASSES
+from road_aar.runtime import resources
+from road_aar.runtime.progress import progress
 
 # How a whole JPEG and a whole PNG begin and end.
 _ENDS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}

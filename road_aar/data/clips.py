@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from road_aar.data.frames import Size
-from road_aar.data.sources import FPS, Images, Source
-from road_aar.data.video import SUFFIXES, Video
+from road_aar.data.readers.base import FPS, Source
+from road_aar.data.readers.frames import Size
+from road_aar.data.readers.images import Images
+from road_aar.data.readers.video import SUFFIXES, Video
 from road_aar.errors import UserError
 
 COPIES = ("rgb/downsampled", "rgb/front")

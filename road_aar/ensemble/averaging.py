@@ -6,16 +6,16 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from road_aar import hardware, processes
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError, listing
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
-from road_aar.runs import RunFolder
-from road_aar.training.calibration import calibrate, middle_windows, sample_of
-from road_aar.training.jobs import LabelledClips, validation_clips
+from road_aar.runtime import devices, distributed
+from road_aar.storage.run_folder import RunFolder
 from road_aar.training.seeding import seed_torch
-from road_aar.training.validation import validated
+from road_aar.training.video.calibration import calibrate, middle_windows, sample_of
+from road_aar.training.video.jobs import LabelledClips, validation_clips
+from road_aar.training.video.validation import validated
 
 _CLIPS_FACTOR = 4  # the tail's maps are small, so its statistics need more clips than the trunk's
 
@@ -38,15 +38,15 @@ def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out
     clips = [clip for clip in LabelledClips.of(dataset, card.config.train.splits).clips if clip.id in seen]
     if not clips:
         raise UserError(f"{dataset.root} has none of the clips that {run.path} trained on. Check --data.")
-    device = hardware.device()
+    device = devices.device()
     model.to(device)
     seed_torch(card.config)
     inputs = middle_windows(sample_of(clips, _CLIPS_FACTOR * card.config.train.calibration_clips), model, "averaging")
-    with hardware.autocast("fp32", device), torch.no_grad():
+    with devices.autocast("fp32", device), torch.no_grad():
         if model.trunk_is_fixed:
             calibrate(nn.Sequential(model.tail, model.head), map(model.trunk, inputs))
         else:
             calibrate(model, inputs)
     val = validation_clips(dataset)
     thresholds = validated([model], val, "auto")[0].thresholds if val else {}
-    processes.on_main(lambda: save_model(model, out, card.lineage, card.epoch, thresholds))
+    distributed.on_main(lambda: save_model(model, out, card.lineage, card.epoch, thresholds))

@@ -8,10 +8,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from road_aar.data.clips import Clip
 from road_aar.data.windows import windows
-from road_aar.ensemble.cache import Source
 from road_aar.ensemble.fusion import Checkpoint
-from road_aar.models.action_slot import ActionSlot
+from road_aar.ensemble.score_cache import Source
 from road_aar.models.saved import load_model
+from road_aar.models.video_model import ActionSlot
 
 
 class Costs:

@@ -11,23 +11,23 @@ from pathlib import Path
 
 import numpy as np
 
-from road_aar import processes, settings
-from road_aar.config import Config
+from road_aar.config import yaml_layers
+from road_aar.config.video import Config
 from road_aar.data.clips import Clip
-from road_aar.data.dataset import Dataset
-from road_aar.data.splits import Labels
-from road_aar.ensemble.cache import filled_caches
+from road_aar.data.datasets.base import Dataset, Labels
 from road_aar.ensemble.fusion import fuse, fusion_tree
 from road_aar.ensemble.members import trained_sources
 from road_aar.ensemble.recipe import Recipe
+from road_aar.ensemble.score_cache import filled_caches
 from road_aar.errors import UserError
-from road_aar.files import fingerprint
+from road_aar.labels.atomic_activities import CLASSES, COLUMN, NO_EGO, STANDARD
 from road_aar.models.card import read_card
-from road_aar.runs import RunFolder
+from road_aar.runtime import distributed
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import CLASSES, COLUMN, NO_EGO, STANDARD
-from road_aar.training.jobs import Job, LabelledClips, Teaching, config_layer
-from road_aar.training.train import train_group
+from road_aar.storage.fingerprints import fingerprint
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.video.jobs import Job, LabelledClips, Teaching, config_layer
+from road_aar.training.video.train import train_group
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def student_config(recipe: Recipe, runs: Path) -> Config:
     first = next((member for member in recipe.members if member.branch == STANDARD), recipe.members[0])
     start = first.file or RunFolder(runs / first.name).model_file(first.config.train.epochs)
     always = {"model": {"branch": STANDARD}, "augment": {"epochs": None, "cutout": 1.0}}
-    return settings.build(Config, "student", config_layer(str(start)), always, recipe.student).within(recipe.classes)
+    return yaml_layers.build(Config, "student", config_layer(str(start)), always, recipe.student).within(recipe.classes)
 
 
 def distill(
@@ -50,7 +50,7 @@ def distill(
     config = job.config
     if config.augment.epochs is not None:
         raise UserError("A student sees augmented views in every epoch. Leave student.augment.epochs unset.")
-    training = processes.on_main(
+    training = distributed.on_main(
         lambda: _with_unlabelled(LabelledClips.of(dataset, config.train.splits), unlabelled, dataset)
     )
     cards = [read_card(source.model) for source in files.values()]
@@ -61,7 +61,7 @@ def distill(
         teachers,
         [card.lineage for card in cards],
     )
-    processes.on_main(lambda: job.require_resumable(job.inputs(training)))
+    distributed.on_main(lambda: job.require_resumable(job.inputs(training)))
     ids = [clip.id for clip in training.clips]
     for number in () if job.finished else views:
         name = f"view{number}-{fingerprint(asdict(config.augment), config.train.seed, ids)[:8]}"

@@ -14,8 +14,8 @@ import numpy as np
 from road_aar.ensemble.recipe import Recipe
 from road_aar.ensemble.recipe_file import MERGED
 from road_aar.errors import UserError, listing, suggestion
+from road_aar.labels.atomic_activities import CLASSES, COLUMN, STANDARD
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import CLASSES, COLUMN, STANDARD
 
 Checkpoint = tuple[str, int]  # a member's name and an epoch
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from road_aar import processes
-from road_aar.data.dataset import Dataset
-from road_aar.ensemble.cache import Source, cached_scores
+from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
 from road_aar.ensemble.recipe_file import split_key
+from road_aar.ensemble.score_cache import Source, cached_scores
 from road_aar.errors import UserError, listing, suggestion
-from road_aar.runs import RunFolder
+from road_aar.runtime import distributed
 from road_aar.scoring.scores import Scores
-from road_aar.training.jobs import Job
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.video.jobs import Job
 
 
 def training_jobs(recipe: Recipe, runs: Path) -> list[Job]:
@@ -76,7 +76,7 @@ def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkp
     """Averages of weights are made here."""
     existing_sources(recipe, runs, averaged=False)
     files, epochs = sources(recipe, runs), {member.name: member.epochs for member in recipe.members}
-    for name, epoch in processes.on_main(lambda: [key for key, source in files.items() if not source.model.exists()]):
+    for name, epoch in distributed.on_main(lambda: [key for key, source in files.items() if not source.model.exists()]):
         from road_aar.ensemble.averaging import average_weights
 
         average_weights(RunFolder(runs / name), epochs[name], dataset, files[name, epoch].model)

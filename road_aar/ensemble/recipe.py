@@ -6,16 +6,17 @@ from pathlib import Path
 
 import yaml
 
-from road_aar import processes, settings
-from road_aar.config import Config, branch_classes
+from road_aar.config import yaml_layers
+from road_aar.config.video import Config, branch_classes
+from road_aar.config.yaml_layers import Layer
 from road_aar.ensemble.recipe_file import Family, RecipeFile, WarmStart, validate
 from road_aar.errors import UserError
-from road_aar.files import user_path, write_bytes
+from road_aar.labels.atomic_activities import CLASSES, STANDARD
 from road_aar.models.card import read_card
-from road_aar.runs import model_file
-from road_aar.settings import Layer
-from road_aar.taxonomy import CLASSES, STANDARD
-from road_aar.training.jobs import config_layer
+from road_aar.runtime import distributed
+from road_aar.storage.files import user_path, write_bytes
+from road_aar.storage.run_folder import model_file
+from road_aar.training.video.jobs import config_layer
 
 _SET_BY_RECIPE = {("input", "frames"): "lengths", ("model", "branch"): "branches"}
 
@@ -49,14 +50,14 @@ def load_recipe(name: str, overrides: Sequence[str] = (), classes: Sequence[str]
     An override is a key of the recipe (`windows=middle`), of one backbone (`x3d.lengths=[16]`), of one
     backbone's configs (`x3d.model.weights=FILE`) or of all configs (`train.epochs=10`).
     """
-    path = settings.find_yaml(name, "ensembles")
-    stored, given = settings.read_yaml(path), dict(settings.parse_overrides(overrides))
+    path = yaml_layers.find_yaml(name, "ensembles")
+    stored, given = yaml_layers.read_yaml(path), dict(yaml_layers.parse_overrides(overrides))
     own = {key.name: given.pop(key.name) for key in fields(RecipeFile) if key.name in given}
-    labels = list(settings.build(RecipeFile, name, stored, own).backbones)
+    labels = list(yaml_layers.build(RecipeFile, name, stored, own).backbones)
     by_label = {label: given.pop(label) for label in labels if isinstance(given.get(label), dict)}
     keys = [key.name for key in fields(Family)]
     families = {label: {key: layer.pop(key) for key in keys if key in layer} for label, layer in by_label.items()}
-    recipe = settings.build(RecipeFile, name, stored, own, {"backbones": families})
+    recipe = yaml_layers.build(RecipeFile, name, stored, own, {"backbones": families})
     try:
         validate(recipe)
         recipe.classes = [each for each in branch_classes(recipe.classes or STANDARD) if each in classes]
@@ -75,7 +76,7 @@ def write_recipe(recipe: Recipe, path: Path) -> None:
     content = asdict(RecipeFile(**{key.name: getattr(recipe, key.name) for key in fields(RecipeFile)}))
     if len(recipe.classes) == len(CLASSES):
         del content["classes"]
-    processes.on_main(lambda: write_bytes(path, yaml.safe_dump(content, sort_keys=False).encode()))
+    distributed.on_main(lambda: write_bytes(path, yaml.safe_dump(content, sort_keys=False).encode()))
 
 
 def _members(
@@ -89,15 +90,15 @@ def _members(
         return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]
     source = family.config or label
     for (section, key), instead in _SET_BY_RECIPE.items():
-        if any(f"{section}.{key}" in settings.flatten(layer) for layer in (family.set, *overrides)):
+        if any(f"{section}.{key}" in yaml_layers.flatten(layer) for layer in (family.set, *overrides)):
             raise UserError(f"in a recipe, {section}.{key} comes from {label}.{instead}. Set that.")
     base = [config_layer(source, folder) if family.config else {}, family.set]
 
     def resolve(stage: Family | WarmStart) -> tuple[Config, list[int]]:
-        config = settings.build(Config, source, *base, stage.set, *overrides)
+        config = yaml_layers.build(Config, source, *base, stage.set, *overrides)
         planned = config.train.epochs
         if overrides != [{}, {}] and not (epochs_given and stage is family):
-            planned = settings.build(Config, source, *base, stage.set).train.epochs
+            planned = yaml_layers.build(Config, source, *base, stage.set).train.epochs
         if outside := [epoch for epoch in stage.epochs if not 1 <= epoch <= planned]:
             raise UserError(f"{label} fuses epoch {outside[0]}, but trains epochs 1 to {planned}.")
         # When the command line changes the training's length, the fused epochs keep their place in it.
@@ -107,9 +108,9 @@ def _members(
     warm = resolve(family.warm_start) if family.warm_start else cold
     for stage, (_, epochs) in ((family, cold), (family.warm_start, warm)):
         if stage:
-            stage.set, stage.epochs = settings.merged(stage.set, *overrides), epochs
+            stage.set, stage.epochs = yaml_layers.merged(stage.set, *overrides), epochs
     family.config = None
-    family.set = settings.merged(base[0], family.set, {"model": {"backbone": cold[0].model.backbone}})
+    family.set = yaml_layers.merged(base[0], family.set, {"model": {"backbone": cold[0].model.backbone}})
     for section, key in _SET_BY_RECIPE:
         family.set.get(section, {}).pop(key, None)
     family.lengths = lengths = family.lengths or [cold[0].input.frames]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from road_aar.config import Config, branch_classes
+from road_aar.config.video import Config, branch_classes
+from road_aar.config.yaml_layers import flatten
 from road_aar.data.windows import SAMPLINGS
 from road_aar.errors import UserError, suggestion
-from road_aar.files import fingerprint
-from road_aar.limits import MAX_MEMBERS
-from road_aar.settings import flatten
-from road_aar.taxonomy import BRANCHES, STANDARD
+from road_aar.labels.atomic_activities import BRANCHES, STANDARD
+from road_aar.storage.fingerprints import fingerprint
+from road_aar.storage.limits import MAX_MEMBERS
 
 MERGED = "merged"
 FUSIONS = ("levels", "flat")

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from road_aar import processes, resources
 from road_aar.errors import UserError, listing
 from road_aar.events import gen1
 from road_aar.events.config import EventConfig
 from road_aar.events.samples import CLASSIFICATION, Sample
 from road_aar.events.transforms import EventDrop, EventMix, Geo, RandomErasing, Rng, ShapeAug
 from road_aar.events.warping import ZoomFlip
-from road_aar.loading import load_ahead
-from road_aar.progress import progress
+from road_aar.runtime import distributed, resources
+from road_aar.runtime.prefetching import load_ahead
+from road_aar.runtime.progress import progress
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Histograms:
 
     def stream(self, indices: Callable[[int], list[int]], steps: range, device: torch.device) -> Generator[Batch]:
         keys: Iterable[list[int]] = map(indices, steps)
-        batch_bytes = self.sample_bytes * self.config.train.batch_size // processes.count()
+        batch_bytes = self.sample_bytes * self.config.train.batch_size // distributed.count()
         loading = (
             load_ahead(self._read, keys, device, batch_bytes)
             if self._kept is None

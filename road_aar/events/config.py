@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from road_aar import settings
-from road_aar.base_config import BaseConfig, LoopConfig
+from road_aar.config import yaml_layers
+from road_aar.config.base import BaseConfig, LoopConfig
 from road_aar.errors import UserError
 
 SHIPPED = "configs/events"
@@ -101,5 +101,5 @@ class EventConfig(BaseConfig):
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> EventConfig:
-    layers = settings.read_yaml(settings.find_yaml(name, SHIPPED)), settings.parse_overrides(overrides)
-    return settings.build(EventConfig, name, *layers)
+    layers = yaml_layers.read_yaml(yaml_layers.find_yaml(name, SHIPPED)), yaml_layers.parse_overrides(overrides)
+    return yaml_layers.build(EventConfig, name, *layers)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from road_aar import hardware, processes
 from road_aar.events.batches import Batch, Histograms, corrupted, list_samples
 from road_aar.events.config import EventConfig
 from road_aar.events.gen1 import box_metrics
@@ -17,8 +16,9 @@ from road_aar.events.spiking import SpikingModel
 from road_aar.events.ssd import SpikingSSD, detections
 from road_aar.models.card import read_card_as
 from road_aar.models.saved import load_weights
-from road_aar.progress import progress
-from road_aar.runs import model_file
+from road_aar.runtime import devices, distributed
+from road_aar.runtime.progress import progress
+from road_aar.storage.run_folder import model_file
 
 _BLOCK = 16  # fixed, so that every model meets the same corruptions
 
@@ -34,7 +34,7 @@ def evaluate(
     path = model_file(run)
     card = read_card_as(EventConfig, path)
     samples = list_samples(card.config, root, split)
-    model = load_weights(build_model(card.config), path, card).to(hardware.device())
+    model = load_weights(build_model(card.config), path, card).to(devices.device())
     about = {"dataset": card.config.data.dataset, "split": split, "samples": len(samples), "corruption": corruption}
     about["held_out"] = not card.lineage.has_seen(split, [sample.id for sample in samples])
     return measured(model, Histograms(samples, card.config), precision, corruption) | about
@@ -49,14 +49,14 @@ def measured(
     after_block: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """Top-1 and top-5 accuracy, or COCO's AP. Processes take blocks of samples in turns."""
-    device, config, count = hardware.set_up(model), model.config, len(data.samples)
-    precision, starts = hardware.choose_precision(precision, device), range(0, count, _BLOCK)
-    own = starts[processes.rank() :: processes.count()]
+    device, config, count = devices.set_up(model), model.config, len(data.samples)
+    precision, starts = devices.choose_precision(precision, device), range(0, count, _BLOCK)
+    own = starts[distributed.rank() :: distributed.count()]
 
     def score(start: int, batch: Batch) -> list[Any]:
         if corruption:
             batch = corrupted(batch, config, corruption, np.random.default_rng(start))
-        with hardware.autocast(precision, device):
+        with devices.autocast(precision, device):
             output = model(batch.frames)
         if not config.detects:  # the place of the right class
             return (
@@ -78,8 +78,8 @@ def measured(
         progress("scoring", count, "sample") as bar,
     ):
         blocks = map(score, own, stream, strict=True)
-        for _ in starts[:: processes.count()]:
-            results += [each for block in processes.on_each(lambda: next(blocks, [])) for each in block]
+        for _ in starts[:: distributed.count()]:
+            results += [each for block in distributed.on_each(lambda: next(blocks, [])) for each in block]
             bar.update(len(results) - bar.n)
             after_block()
     model.train(training)

@@ -9,7 +9,7 @@ import numpy as np
 
 from road_aar.errors import UserError
 from road_aar.events.histogram import Events
-from road_aar.limits import MAX_EVENTS, MAX_STORED_SIDE
+from road_aar.storage.limits import MAX_EVENTS, MAX_STORED_SIDE
 
 _HEADER_BYTES = 2**20
 _PACKET = struct.Struct("<HHIIIIII")

@@ -14,7 +14,7 @@ from torch import Tensor
 from road_aar.errors import UserError, listing
 from road_aar.events.histogram import Events, histogram, resized
 from road_aar.events.readers import Dat, damaged, read_aedat, read_bin
-from road_aar.limits import MAX_STORED_SIDE, MAX_TABLE_BYTES, read_limited
+from road_aar.storage.limits import MAX_STORED_SIDE, MAX_TABLE_BYTES, read_limited
 
 Size = tuple[int, int]
 GESTURES = (

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from road_aar import hardware, processes
 from road_aar.errors import UserError
 from road_aar.events import gen1
 from road_aar.events.batches import Batch, Histograms, augmented, list_samples
@@ -16,10 +15,11 @@ from road_aar.events.config import EventConfig
 from road_aar.events.evaluation import build_model, measured
 from road_aar.events.samples import Sample
 from road_aar.events.spiking import SpikingModel
-from road_aar.files import fingerprint
 from road_aar.models.card import Lineage
-from road_aar.runs import RunFolder
-from road_aar.training.base_job import BaseJob, claimed
+from road_aar.runtime import devices, distributed
+from road_aar.storage.fingerprints import fingerprint
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.job import BaseJob, claimed
 from road_aar.training.learner import Learner, Validation
 from road_aar.training.loop import run_loop
 from road_aar.training.order import Order
@@ -34,7 +34,7 @@ class SpikingLearner(Learner):
         return dict.fromkeys(self.model.TERMS, 1.0)
 
     def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        with hardware.autocast(self.precision, self.device):
+        with devices.autocast(self.precision, self.device):
             output = self.network(batch.frames)
         return self.model.losses(output, batch)
 
@@ -51,7 +51,7 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
     config, samples = training_set(config, root)
     val = list_samples(config, root, "val", optional=True)
     order = Order([sample.id for sample in samples], config.train)
-    if order.size < 2 * processes.count():
+    if order.size < 2 * distributed.count():
         raise UserError("BatchNorm needs two samples or more in each process. Raise train.batch_size.")
     labels = fingerprint(
         [(each.id, each.label, None if each.boxes is None else each.boxes.tolist()) for each in samples]
@@ -60,8 +60,8 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
     with claimed([job], lambda _: {"the training samples or their labels": labels}) as left:
         if not left:
             return
-        device, data = hardware.device(), Histograms(samples, config)
-        precision = hardware.choose_precision(precision, device)
+        device, data = devices.device(), Histograms(samples, config)
+        precision = devices.choose_precision(precision, device)
         data.keep()
         seed_torch(config)
         learner = SpikingLearner(job, build_model(config), order, Lineage(["train"], list(order.ids)), precision)
@@ -70,7 +70,7 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
             with closing(data.stream(order.own, steps, device)) as batches:
                 for step, batch in zip(steps, batches, strict=True):
                     yield augmented(
-                        batch, config, np.random.default_rng([config.train.seed, 1, step, processes.rank()])
+                        batch, config, np.random.default_rng([config.train.seed, 1, step, distributed.rank()])
                     )
 
         def validate(_: Sequence[SpikingLearner], check: Callable[[], None]) -> list[Validation]:

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from road_aar import hardware, processes
-from road_aar.config import InputConfig
+from road_aar.config.video import InputConfig
 from road_aar.data.clips import Clip
-from road_aar.data.frames import Size
+from road_aar.data.readers.frames import Size
 from road_aar.data.windows import windows
 from road_aar.inference.views import View
-from road_aar.loading import load_ahead
-from road_aar.models.action_slot import ActionSlot, Trunk
-from road_aar.models.folding import folded
-from road_aar.progress import progress
+from road_aar.models.batch_norm_folding import folded
+from road_aar.models.video_model import ActionSlot, Trunk
+from road_aar.runtime import devices, distributed
+from road_aar.runtime.prefetching import load_ahead
+from road_aar.runtime.progress import progress
 
 _MAX_BLOCK = 32
 
@@ -49,8 +49,8 @@ class Engine:
     """Holds its own copies of `models`, ready for inference on this process's device."""
 
     def __init__(self, models: Iterable[ActionSlot], precision: str) -> None:
-        self.device = hardware.set_up(self)
-        self.precision = hardware.choose_precision(precision, self.device)
+        self.device = devices.set_up(self)
+        self.precision = devices.choose_precision(precision, self.device)
         families: dict[object, _Family] = {}
         self.count = 0
         for model in models:
@@ -65,7 +65,7 @@ class Engine:
         self.lengths = lengths_by_size(family.seen for family in self.families)
 
     def _windows_per_pass(self, family: _Family) -> int:
-        return max(1, hardware.pixels_per_pass(self.device) // math.prod(family.seen.shape))
+        return max(1, devices.pixels_per_pass(self.device) // math.prod(family.seen.shape))
 
     def score(
         self, clips: Sequence[Clip], sampling: str, description: str, view: View | None = None
@@ -79,15 +79,15 @@ class Engine:
         block_bytes = size * sum(
             3 * math.prod(each) * max(len(clip.source(each)) for clip in clips) for each in lengths
         )
-        own = blocks[processes.rank() :: processes.count()]
+        own = blocks[distributed.rank() :: distributed.count()]
         read = partial(_decode, lengths=lengths, sampling=sampling, view=view)
         with (
             closing(load_ahead(read, own, self.device, block_bytes)) as decoded,
             progress(description, len(clips), "clip") as bar,
         ):
-            for start in range(0, len(blocks), processes.count()):
-                results = processes.on_each(lambda: self.run(next(decoded, None)))
-                for block, values in zip(blocks[start : start + processes.count()], results, strict=False):
+            for start in range(0, len(blocks), distributed.count()):
+                results = distributed.on_each(lambda: self.run(next(decoded, None)))
+                for block, values in zip(blocks[start : start + distributed.count()], results, strict=False):
                     bar.update(len(block))
                     yield block, values
 
@@ -104,7 +104,7 @@ class Engine:
             positions = torch.from_numpy(np.concatenate(of_clips)).to(self.device)
             logits = []
             for part in positions.split(self._windows_per_pass(family)):
-                with hardware.autocast(self.precision, self.device):
+                with devices.autocast(self.precision, self.device):
                     features = family.trunk(on_device[size][part])
                     logits.append(torch.stack([top(features).activities for top in family.tops.values()]))
             by_clip = torch.cat(logits, 1).float().sigmoid().split([len(each) for each in of_clips], 1)

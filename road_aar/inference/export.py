@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from road_aar.errors import UserError
-from road_aar.files import replacing
-from road_aar.models.action_slot import ActionSlot
+from road_aar.models.batch_norm_folding import folded
 from road_aar.models.card import read_card
-from road_aar.models.folding import folded
 from road_aar.models.saved import load_model
+from road_aar.models.video_model import ActionSlot
 from road_aar.scoring.thresholds import DEFAULT
+from road_aar.storage.files import replacing
 
 TOLERANCE = 1e-3
 Runner = Callable[[np.ndarray], np.ndarray]

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from road_aar.data.clips import Clip, source_sizes
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError, listing
 from road_aar.inference.views import View, occluded
+from road_aar.labels.atomic_activities import COLUMN
 from road_aar.models.card import Card, read_card
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import COLUMN
 
 log = logging.getLogger(__name__)
 

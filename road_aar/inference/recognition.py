@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from road_aar.activities import in_words
+from road_aar.labels.names import in_words
 
 
 class Sighting(NamedTuple):

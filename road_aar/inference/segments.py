@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from road_aar.data.clips import Clip
-from road_aar.data.frames import Size
-from road_aar.data.sources import Source, shown_at
+from road_aar.data.readers.base import Source, shown_at
+from road_aar.data.readers.frames import Size
 from road_aar.data.windows import windows
 from road_aar.inference.engine import Decoded
 

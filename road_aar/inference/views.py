@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from road_aar.config import AugmentConfig
+from road_aar.config.video import AugmentConfig
 from road_aar.data.clips import Clip
 
 if TYPE_CHECKING:

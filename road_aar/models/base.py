@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from road_aar.base_config import BaseConfig
+from road_aar.config.base import BaseConfig
 
 
 class Model(nn.Module):

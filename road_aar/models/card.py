@@ -8,8 +8,8 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from road_aar import __version__
-from road_aar.base_config import BaseConfig
-from road_aar.config import Config
+from road_aar.config.base import BaseConfig
+from road_aar.config.video import Config
 from road_aar.errors import UserError
 
 FORMAT_VERSION = 1

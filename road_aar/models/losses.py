@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from road_aar.augment.targets import MASK_EVERY, Targets
-from road_aar.models.slot_head import Prediction
-from road_aar.taxonomy import ACTIVITIES, CLASSES, NO_EGO
+from road_aar.labels.atomic_activities import ACTIVITIES, CLASSES, NO_EGO
+from road_aar.models.heads.slots import Prediction
 
 TERMS = ("activity", "ego", "absent_attention", "background")
 _BELOW_ONE = 1 - 1e-6

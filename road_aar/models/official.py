@@ -5,13 +5,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from road_aar.config import Config, HeadConfig, InputConfig, ModelConfig
+from road_aar.config.video import Config, HeadConfig, InputConfig, ModelConfig
 from road_aar.errors import UserError
-from road_aar.models.action_slot import ActionSlot
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import Lineage
-from road_aar.models.checkpoints import load_exactly, read_checkpoint
 from road_aar.models.saved import save_model
-from road_aar.taxonomy import CLASSES
+from road_aar.models.video_model import ActionSlot
+from road_aar.models.weight_files import load_exactly, read_checkpoint
 
 # How our names start, and how theirs do.
 _NAMES = {

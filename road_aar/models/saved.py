@@ -6,11 +6,11 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from road_aar.errors import UserError
-from road_aar.files import write_bytes
-from road_aar.models.action_slot import ActionSlot
 from road_aar.models.base import Model, digest
 from road_aar.models.card import RESTORE, Card, Lineage, read_card
-from road_aar.models.checkpoints import load_exactly
+from road_aar.models.video_model import ActionSlot
+from road_aar.models.weight_files import load_exactly
+from road_aar.storage.files import write_bytes
 
 
 def plain_tensors(module: nn.Module) -> dict[str, Tensor]:

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
-from road_aar.runs import RunFolder
+from road_aar.labels.atomic_activities import STANDARD
 from road_aar.scoring.metrics import average_precisions, evaluate, mean_of
 from road_aar.scoring.scores import Scores
 from road_aar.scoring.thresholds import best_thresholds
-from road_aar.taxonomy import STANDARD
+from road_aar.storage.run_folder import RunFolder
 
 
 def compare(recipe: Recipe, members: dict[Checkpoint, Scores], fused: Scores, dataset: Dataset) -> dict[str, Any]:

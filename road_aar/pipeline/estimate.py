@@ -12,20 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from road_aar import hardware, processes
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import windows
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import Recipe
 from road_aar.errors import UserError
-from road_aar.memory import PeakMemory
-from road_aar.models.action_slot import ActionSlot
+from road_aar.models.batch_norm_folding import folded
 from road_aar.models.card import Lineage
-from road_aar.models.folding import folded
-from road_aar.runs import RunFolder
-from road_aar.training.batches import Batches
-from road_aar.training.jobs import Job, LabelledClips
-from road_aar.training.slot_learner import SharedTrunk, SlotLearner
+from road_aar.models.video_model import ActionSlot
+from road_aar.runtime import devices, distributed
+from road_aar.runtime.peak_memory import PeakMemory
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.video.batches import Batches
+from road_aar.training.video.jobs import Job, LabelledClips
+from road_aar.training.video.learner import SharedTrunk, SlotLearner
 
 _STEPS, _ENOUGH_SECONDS = 5, 3
 
@@ -56,7 +56,7 @@ def estimate(
     config, val, sampling = jobs[0].config, dataset.clips("val"), recipe.windows
     test = dataset.clips("test") if dataset.has_split("test") else []
     try:
-        rates = _measure(jobs[0], training, hardware.choose_precision(precision, hardware.device()))
+        rates = _measure(jobs[0], training, devices.choose_precision(precision, devices.device()))
     except torch.OutOfMemoryError as error:
         raise UserError(
             f"{jobs[0].name} does not fit on this GPU. Lower train.batch_size, or use more GPUs."
@@ -70,19 +70,19 @@ def estimate(
         len(windows(len(clip.source(config.input.read_size)), config.input.frames, sampling)) for clip in (*val, *test)
     )
     return Estimate(
-        (learning * len(training.clips) + validating * len(val) / config.train.validate_every) / processes.count(),
-        count * ((1 if shared else fused) * rates.trunk + fused * rates.top) / processes.count(),
+        (learning * len(training.clips) + validating * len(val) / config.train.validate_every) / distributed.count(),
+        count * ((1 if shared else fused) * rates.trunk + fused * rates.top) / distributed.count(),
         (rates.step_bytes + len(jobs) * rates.model_bytes) / 1e9,
     )
 
 
 def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
     """A GPU takes whole batches. A CPU's time is in proportion to the clips, so it takes as few as will do."""
-    config, device = job.config, hardware.device()
+    config, device = job.config, devices.device()
     batches = Batches(training, config)
     size = batches.size
     if device.type == "cpu":
-        size = min(size, processes.count() * max(1, hardware.pixels_per_pass(device) // math.prod(config.input.shape)))
+        size = min(size, distributed.count() * max(1, devices.pixels_per_pass(device) // math.prod(config.input.shape)))
     sample = Batches(training, replace(config, train=replace(config.train, batch_size=size)))
     model = ActionSlot(config)
     with tempfile.TemporaryDirectory() as empty:
@@ -92,7 +92,7 @@ def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
     learner.trunk = trunk if model.trunk_is_fixed else None
 
     def run(network: Callable[[Any], Tensor], values: object) -> Tensor:
-        with hardware.autocast(precision, device):
+        with devices.autocast(precision, device):
             return network(values)
 
     def now() -> float:
@@ -108,7 +108,7 @@ def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
             learner.learn(batch)
         run(top, features)
         laps: list[list[float]] = []
-        while len(laps) < _STEPS and processes.on_main(lambda: sum(map(sum, laps)) < _ENOUGH_SECONDS):
+        while len(laps) < _STEPS and distributed.on_main(lambda: sum(map(sum, laps)) < _ENOUGH_SECONDS):
             start = now()
             batch, read = next(stream), now()
             features, passed = run(trunk.features, batch), now()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.fitting import Fit, fit_fusion
 from road_aar.ensemble.fusion import fused_paths
 from road_aar.ensemble.members import fused_scores, member_scores, sources

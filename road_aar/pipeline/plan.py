@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from road_aar.data.audit import audit, require_disjoint
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import windows
-from road_aar.ensemble.cache import open_caches
 from road_aar.ensemble.members import sources
 from road_aar.ensemble.recipe import Recipe
+from road_aar.ensemble.score_cache import open_caches
 from road_aar.errors import UserError
-from road_aar.files import fingerprint
-from road_aar.training.jobs import Job, LabelledClips
+from road_aar.storage.fingerprints import fingerprint
+from road_aar.training.video.jobs import Job, LabelledClips
 
 SCORED_SPLITS = ("val", "test")
 
@@ -62,8 +62,8 @@ def require_startable(jobs: Sequence[Job], dataset: Dataset) -> None:
 
 
 def _build(job: Job, *, with_weights: bool) -> None:
-    from road_aar.models.action_slot import ActionSlot
-    from road_aar.training.start import initial_model
+    from road_aar.models.video_model import ActionSlot
+    from road_aar.training.video.initial_weights import initial_model
 
     try:
         if with_weights:

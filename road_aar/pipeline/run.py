@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from road_aar import processes
-from road_aar.config import Config
-from road_aar.data.dataset import Dataset
-from road_aar.data.splits import SPLITS
+from road_aar.config.video import Config
+from road_aar.data.datasets.base import SPLITS, Dataset
 from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
-from road_aar.ensemble.panel import RECIPE_FILE
+from road_aar.ensemble.model_set import RECIPE_FILE
 from road_aar.ensemble.recipe import Recipe, write_recipe
-from road_aar.files import require_writable, write_json
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.pipeline.comparison import compare, levels
 from road_aar.pipeline.plan import require_sound, require_startable
-from road_aar.runs import RunFolder
+from road_aar.runtime import distributed
 from road_aar.scoring.submission import write_submission
-from road_aar.taxonomy import CLASSES
-from road_aar.training.jobs import Job
-from road_aar.training.train import train
+from road_aar.storage.files import require_writable, write_json
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.train import train
 
 
 def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> None:
@@ -26,7 +25,7 @@ def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> Non
         require_sound(dataset, splits)
         require_startable(jobs, dataset)
 
-    processes.on_main(check)
+    distributed.on_main(check)
 
 
 def splits_of(dataset: Dataset) -> list[str]:
@@ -37,7 +36,7 @@ def splits_of(dataset: Dataset) -> list[str]:
 def train_one(config: Config, dataset: Dataset, out: Path, precision: str = "auto") -> None:
     job = Job(config.within(dataset.classes), RunFolder(out))
     splits = {*config.train.splits, *filter(dataset.has_split, ["val"])}
-    processes.on_main(lambda: require_sound(dataset, sorted(splits)))
+    distributed.on_main(lambda: require_sound(dataset, sorted(splits)))
     require_writable(out)
     train([job], dataset, precision)
 
@@ -57,16 +56,16 @@ def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") ->
 
     members = member_scores(recipe, out / "runs", dataset, "val", precision)
     val = fused_scores(recipe, members, "val")
-    metrics = processes.on_main(
+    metrics = distributed.on_main(
         lambda: compare(recipe, members, val, dataset) | {"levels": levels(recipe, members, out / "runs", dataset)}
     )
-    processes.on_main(lambda: val.write(out / "scores" / "val.npz"))
-    processes.on_main(lambda: write_json(out / "metrics.json", metrics))
+    distributed.on_main(lambda: val.write(out / "scores" / "val.npz"))
+    distributed.on_main(lambda: write_json(out / "metrics.json", metrics))
 
     write_recipe(recipe, out / RECIPE_FILE)
     if dataset.has_split("test"):
         test = fused_scores(recipe, member_scores(recipe, out / "runs", dataset, "test", precision), "test")
-        processes.on_main(lambda: test.write(out / "scores" / "test.npz"))
+        distributed.on_main(lambda: test.write(out / "scores" / "test.npz"))
         if len(test.classes) == len(CLASSES):
-            processes.on_main(lambda: write_submission(test, dataset.ids("test"), out / "submission.zip"))
+            distributed.on_main(lambda: write_submission(test, dataset.ids("test"), out / "submission.zip"))
     return metrics

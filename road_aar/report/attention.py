@@ -9,43 +9,45 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from road_aar import hardware
-from road_aar.activities import in_words
 from road_aar.data.clips import Clip
-from road_aar.data.encoding import write_video
-from road_aar.data.frames import Size
-from road_aar.data.sources import shown_at
-from road_aar.ensemble.panel import Panel
+from road_aar.data.readers.base import shown_at
+from road_aar.data.readers.frames import Size
+from road_aar.data.video_writer import write_video
+from road_aar.ensemble.model_set import ModelSet
 from road_aar.inference.engine import lengths_by_size
 from road_aar.inference.recognition import Recognition, Sighting
 from road_aar.inference.segments import Segment, decoded_blocks
-from road_aar.models.action_slot import ActionSlot
+from road_aar.labels.atomic_activities import COLUMN
+from road_aar.labels.names import in_words
 from road_aar.models.saved import load_model
-from road_aar.progress import progress
+from road_aar.models.video_model import ActionSlot
 from road_aar.report.crossroads import COLOURS, draw_crossroads
-from road_aar.taxonomy import COLUMN
+from road_aar.runtime import devices
+from road_aar.runtime.progress import progress
 
 _WIDTH, _FPS, _LINE = 768, 10, 22
 
 
 def write_attention(
-    panel: Panel, seconds: float, clip: Clip, result: Recognition, sightings: Sequence[Sighting], out: Path
+    model_set: ModelSet, seconds: float, clip: Clip, result: Recognition, sightings: Sequence[Sighting], out: Path
 ) -> None:
     """In an ensemble, each class's attention is that of the first model that has the class."""
-    load = cache(lambda path: load_model(path).to(hardware.device()))
+    load = cache(lambda path: load_model(path).to(devices.device()))
     owners = {
         name: path
-        for path, card in reversed([*zip(panel.files.values(), panel.cards, strict=True)])
+        for path, card in reversed([*zip(model_set.files.values(), model_set.cards, strict=True)])
         for name in card.config.classes
     }
-    height, width = panel.cards[0].config.input.size
+    height, width = model_set.cards[0].config.input.size
     size = round(_WIDTH * height / width), _WIDTH
-    write_video(_pictures(lambda name: load(owners[name]), panel, seconds, clip, result, sightings, size), out, _FPS)
+    write_video(
+        _pictures(lambda name: load(owners[name]), model_set, seconds, clip, result, sightings, size), out, _FPS
+    )
 
 
 def _pictures(
     model_of: Callable[[str], ActionSlot],
-    panel: Panel,
+    model_set: ModelSet,
     seconds: float,
     clip: Clip,
     result: Recognition,
@@ -57,7 +59,7 @@ def _pictures(
     # A moment is shown with the segment whose middle is nearest.
     middles = np.mean(spans, 1)
     nearest, shown = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)
-    lengths = lengths_by_size(card.config.input for card in panel.cards)
+    lengths = lengths_by_size(card.config.input for card in model_set.cards)
     with (
         closing(source.stream(np.unique(shown).tolist(), size)) as frames,
         closing(decoded_blocks(clip, [[span] for span in spans], seconds, lengths, "middle")) as windows,

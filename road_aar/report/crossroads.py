@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from road_aar.data.synth.scene import right_of
-from road_aar.taxonomy import ACTIVITIES, COLUMN, CORNERS, PLACES, ROADS
+from road_aar.labels.atomic_activities import ACTIVITIES, COLUMN, CORNERS, PLACES, ROADS
+from road_aar.simulation.scene import right_of
 
 Colour = tuple[int, int, int]
 # Okabe and Ito's colours, which stay apart for the colour-blind, and two more.

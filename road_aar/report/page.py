@@ -12,21 +12,21 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from road_aar.activities import in_words
 from road_aar.data.clips import Clip
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError
-from road_aar.files import read_record, write_bytes
+from road_aar.labels.atomic_activities import AGENTS, classes_of
+from road_aar.labels.names import in_words
 from road_aar.report.crossroads import Colour, draw_crossroads
 from road_aar.report.curves import draw_curves
 from road_aar.report.sheet import encoded
-from road_aar.runs import RunFolder
 from road_aar.scoring.intervals import compare
 from road_aar.scoring.metrics import caveats
 from road_aar.scoring.mistakes import confusions, worst_clips
 from road_aar.scoring.scores import Scores, read_scores
 from road_aar.scoring.thresholds import best_thresholds
-from road_aar.taxonomy import AGENTS, classes_of
+from road_aar.storage.files import read_record, write_bytes
+from road_aar.storage.run_folder import RunFolder
 
 _WORST, _PAIRS, _FRAME = 8, 12, (128, 384)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import torch
 
-from road_aar.config import Config
-from road_aar.data.dataset import Dataset
+from road_aar.config.video import Config
+from road_aar.data.datasets.base import Dataset
+from road_aar.labels.atomic_activities import CLASSES, EGO_ACTIONS, NO_EGO
 from road_aar.report.crossroads import COLOURS, draw_crossroads
 from road_aar.report.sheet import Strip, write_sheet
-from road_aar.taxonomy import CLASSES, EGO_ACTIONS, NO_EGO
-from road_aar.training.batches import Batches
-from road_aar.training.jobs import LabelledClips
+from road_aar.training.video.batches import Batches
+from road_aar.training.video.jobs import LabelledClips
 
 
 def write_preview(config: Config, dataset: Dataset, clips: int, out: Path) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from road_aar.data.encoding import MOVING, write_video
+from road_aar.data.video_writer import MOVING, write_video
 from road_aar.errors import UserError
-from road_aar.files import write_bytes
+from road_aar.storage.files import write_bytes
 
 SUFFIXES = (".png", *MOVING)
 _HEIGHT, _CAPTION, _GAP, _STILLS = 128, 22, 4, 4

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from road_aar.data.dataset import Dataset
+from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError
 from road_aar.scoring.metrics import evaluate, weighted_precisions
 from road_aar.scoring.scores import Scores

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from road_aar.data.dataset import Dataset
-from road_aar.data.splits import sha256
+from road_aar.data.datasets.base import Dataset
+from road_aar.data.datasets.taco_files import sha256
 from road_aar.errors import UserError, listing
+from road_aar.labels.atomic_activities import AGENTS, classes_of
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import AGENTS, classes_of
 
 _CACHED_ROWS = 64  # so many rows of weights stay in the CPU's cache
 

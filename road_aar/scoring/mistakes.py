@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from road_aar.taxonomy import ACTIVITIES, COLUMN
+from road_aar.labels.atomic_activities import ACTIVITIES, COLUMN
 
 
 class Confusion(NamedTuple):

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from road_aar.errors import UserError, listing
-from road_aar.files import write_bytes
-from road_aar.limits import MAX_SCORES_BYTES
-from road_aar.taxonomy import COLUMN
+from road_aar.labels.atomic_activities import COLUMN
+from road_aar.storage.files import write_bytes
+from road_aar.storage.limits import MAX_SCORES_BYTES
 
 FORMAT_VERSION = 1
 

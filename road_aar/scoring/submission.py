@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from road_aar.errors import UserError
-from road_aar.files import write_bytes
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import CLASSES
+from road_aar.storage.files import write_bytes
 
 MEMBER = "prediction_results.pkl"
 

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from road_aar import hardware, processes
 from road_aar.errors import UserError, listing
 from road_aar.models.base import Model
 from road_aar.models.card import Lineage
 from road_aar.models.saved import save_model
-from road_aar.training import board
-from road_aar.training.base_job import BaseJob
-from road_aar.training.optimisers import build_optimisers, learning_rate
+from road_aar.runtime import devices, distributed
+from road_aar.training import tensorboard
+from road_aar.training.job import BaseJob
+from road_aar.training.optimizers import build_optimisers, learning_rate
 from road_aar.training.order import Order
 from road_aar.training.seeding import seed_torch
 from road_aar.training.state import read_state, write_state
@@ -32,11 +32,11 @@ class Learner(ABC):
     def __init__(self, job: BaseJob[Any], model: Model, order: Order, lineage: Lineage, precision: str) -> None:
         self.job, self.config, self.model = job, job.config, model
         self.order, self.lineage, self.precision = order, lineage, precision
-        self.accelerator = processes.accelerator()
-        self.device = hardware.set_up(self)
+        self.accelerator = distributed.accelerator()
+        self.device = devices.set_up(self)
         model.to(self.device).train()
         self.optimisers = self.prepare()
-        if processes.count() > 1 and self.device.type == "cuda":
+        if distributed.count() > 1 and self.device.type == "cuda":
             model.synchronise_batch_norm()
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
         self.weights = torch.tensor(list(self.terms.values()), device=self.device)
@@ -67,12 +67,12 @@ class Learner(ABC):
         return self.step == (len(self.history) + 1) * self.order.steps_per_epoch
 
     def learn(self, batch: Any) -> None:
-        seed_torch(self.config, self.step, processes.rank())
+        seed_torch(self.config, self.step, distributed.rank())
         totals, counts = self.losses(batch)
         # Each term is a mean over the whole batch, however it is shared. Gradients are averaged over processes.
         all_totals, all_counts = self.accelerator.reduce(torch.stack([totals.detach(), counts]), "sum")
         all_counts = all_counts.clamp(min=1)
-        loss = (self.weights * totals / all_counts).sum() * processes.count()
+        loss = (self.weights * totals / all_counts).sum() * distributed.count()
         self.scaler.scale(loss).backward()
         means = (all_totals / all_counts).cpu()
         if not means.isfinite().all():
@@ -93,7 +93,7 @@ class Learner(ABC):
         row = {"epoch": len(self.history) + 1, "loss": float(means @ self.weights.cpu())}
         self.history.append(row | dict(zip(self.terms, means.tolist(), strict=True)) | validation.metrics)
         self.sums.zero_()
-        processes.on_main(lambda: self._write_epoch(len(self.history), validation))
+        distributed.on_main(lambda: self._write_epoch(len(self.history), validation))
         return self.history[-1]
 
     def save_state(self) -> None:
@@ -115,7 +115,7 @@ class Learner(ABC):
     def _write_epoch(self, epoch: int, validation: Validation) -> None:
         """The model goes last, since the last model marks a run as finished."""
         self.job.run.write_metrics(self.history)
-        board.write_epoch(self.job.run.path / "tensorboard", self.history[-1])
+        tensorboard.write_epoch(self.job.run.path / "tensorboard", self.history[-1])
         if self.job.keeps(epoch):
             save_model(self.model, self.job.run.model_file(epoch), self.lineage, epoch, validation.thresholds)
 

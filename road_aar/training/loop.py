@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from road_aar import processes, stopping
-from road_aar.progress import progress
+from road_aar.runtime import distributed, signals
+from road_aar.runtime.progress import progress
 from road_aar.training.learner import Learner, Validation
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def run_loop[L: Learner](
     log.info("%s: %d clips, on %s in %s", start, len(first.order.ids), first.device.type, first.precision)
     saved = time.monotonic()
     with (
-        stopping.put_off() as check,
+        signals.put_off() as check,
         closing(stream(steps)) as batches,
         progress("training", steps.stop, "step", steps.start) as bar,
     ):
@@ -50,23 +50,23 @@ def run_loop[L: Learner](
                 _save(due)
                 _end_epochs(due, validate, check)
                 saved = time.monotonic()
-            elif processes.is_main() and time.monotonic() - saved > _SAVE_SECONDS:
+            elif distributed.is_main() and time.monotonic() - saved > _SAVE_SECONDS:
                 for learner in due:
                     learner.save_state()
                 saved = time.monotonic()
-    for learner in learners if processes.is_main() else ():
+    for learner in learners if distributed.is_main() else ():
         learner.job.run.earlier_state_file.unlink(missing_ok=True)
-    processes.accelerator().free_memory()
+    distributed.accelerator().free_memory()
 
 
 def _save(learners: Sequence[Learner]) -> None:
     for learner in learners:
-        processes.on_main(learner.save_state)
+        distributed.on_main(learner.save_state)
 
 
 def _end_epochs[L: Learner](learners: Sequence[L], validate: Validate[L] | None, check: Callable[[], None]) -> None:
     epochs = {learner: len(learner.history) + 1 for learner in learners if learner.epoch_is_over}
-    if processes.count() > 1:
+    if distributed.count() > 1:
         # Statistics that are not synchronised differ between processes. The main one's are those saved.
         for buffer in (buffer for learner in epochs for buffer in learner.model.weights().buffers()):
             torch.distributed.broadcast(buffer, 0)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from road_aar import processes
-from road_aar.base_config import LoopConfig
+from road_aar.config.base import LoopConfig
 from road_aar.errors import UserError
+from road_aar.runtime import distributed
 
 
 class Order:
@@ -19,9 +19,9 @@ class Order:
         self.size = min(settings.batch_size, len(ids))
         # As in Action-slot's code, an epoch's incomplete last batch is dropped.
         self.steps_per_epoch = len(ids) // self.size
-        if self.size < processes.count():
+        if self.size < distributed.count():
             raise UserError(
-                f"A batch of {self.size} clips cannot be shared by {processes.count()} processes. "
+                f"A batch of {self.size} clips cannot be shared by {distributed.count()} processes. "
                 "Start fewer, or train the members as separate jobs with `run --member`."
             )
 
@@ -33,4 +33,4 @@ class Order:
 
     def own(self, step: int) -> list[int]:
         """This process's share of them."""
-        return self.indices(step)[processes.rank() :: processes.count()]
+        return self.indices(step)[distributed.rank() :: distributed.count()]

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import torch
 
-from road_aar.base_config import BaseConfig
+from road_aar.config.base import BaseConfig
 
 
 def seed_torch(config: BaseConfig, *moment: int) -> None:

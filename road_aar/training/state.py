@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from road_aar import processes
 from road_aar.errors import UserError
-from road_aar.files import write_bytes
-from road_aar.runs import RunFolder
+from road_aar.runtime import distributed
+from road_aar.storage.files import write_bytes
+from road_aar.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def read_state(run: RunFolder) -> dict[str, Any]:
             continue
         if path != run.state_file:
             log.warning("%s is damaged or missing, so training resumes from %s.", run.state_file, path.name)
-            processes.on_main(lambda: run.state_file.unlink(missing_ok=True))  # lest it push out the sound one
+            distributed.on_main(lambda: run.state_file.unlink(missing_ok=True))  # lest it push out the sound one
         return state
     raise UserError(
         f"{run.state_files()[0]} is damaged, so training cannot resume. "

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from road_aar.augment.cutout import cutout
 from road_aar.augment.flip import flip
 from road_aar.augment.targets import Targets
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.upsample import upsample
-from road_aar.taxonomy import CLASSES
 
 
 def batch(height=32):

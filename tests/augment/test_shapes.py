@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.path import Path
 
-from road_aar.augment.occlude import occlude
+from road_aar.augment.shapeaug import occlude
 from road_aar.augment.shapes import Shapes, covered, simulate, spans
 from road_aar.augment.targets import Targets
 from road_aar.scoring.scores import read_scores

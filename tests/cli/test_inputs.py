@@ -15,12 +15,12 @@ import torch
 from PIL import Image
 
 from road_aar.inference.engine import Engine
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
-from road_aar.runs import RunFolder, model_file
 from road_aar.scoring.scores import read_scores
-from road_aar.taxonomy import CLASSES
-from road_aar.training.slot_learner import SlotLearner
+from road_aar.storage.run_folder import RunFolder, model_file
+from road_aar.training.video.learner import SlotLearner
 from tests.support import SMALL, edit_json, encode, frames_of, weights_digest
 
 
@@ -197,5 +197,5 @@ def test_a_video_past_a_limit_is_refused(refused, trained, tmp_path, monkeypatch
     frames = np.zeros((3, 16, 16, 3), np.uint8)
     assert "48 hours" in refused("recognize", trained, encode(tmp_path / "slow.mkv", frames, stamps=[0, 40, 2 * 10**8]))
     assert "8192 pixels" in refused("recognize", trained, encode(tmp_path / "wide.mkv", frames.repeat(520, 2)))
-    monkeypatch.setattr("road_aar.data.video.MAX_VIDEO_FRAMES", 2)
+    monkeypatch.setattr("road_aar.data.readers.video.MAX_VIDEO_FRAMES", 2)
     assert "limit of 2 frames" in refused("recognize", trained, encode(tmp_path / "long.mkv", frames))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from road_aar.config import load_config
+from road_aar.config.video import load_config
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.models.backbones import BACKBONES
@@ -112,7 +112,11 @@ def test_the_whole_paper_recipe_runs_when_shrunk_by_overrides(cli, kinetics_file
     shutil.rmtree(tmp_path)  # gigabytes
 
 
-@pytest.mark.parametrize("path", sorted((REPOSITORY / "road_aar").glob("*/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(REPOSITORY.glob("configs/*.yaml")), *sorted(REPOSITORY.glob("ensembles/*.yaml"))],
+    ids=lambda path: path.stem,
+)
 def test_every_built_in_file_loads_by_its_name(path):
     if path.parent.name == "ensembles":
         assert fusion_tree(load_recipe(path.stem)).checkpoints()

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from road_aar.data.clips import Clip
-from road_aar.data.frames import read_frame, read_mask
+from road_aar.data.readers.frames import read_frame, read_mask
 from road_aar.scoring.scores import read_scores
 from tests.support import folder_of, frames_of, ids_of
 

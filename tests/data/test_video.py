@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from road_aar.data.clips import find_clips
-from road_aar.data.sources import shown_at
-from road_aar.data.video import Video
+from road_aar.data.readers.base import shown_at
+from road_aar.data.readers.video import Video
 from road_aar.errors import UserError
 from tests.support import encode
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 import yaml
 
-from road_aar.data.taco import TacoDataset
+from road_aar.data.datasets.taco import TacoDataset
 from road_aar.models.saved import load_model
-from road_aar.runs import RunFolder
 from road_aar.scoring.scores import read_scores
-from road_aar.training.calibration import middle_windows
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.video.calibration import middle_windows
 from tests.support import SMALL
 
 

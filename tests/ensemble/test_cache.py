@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from road_aar.ensemble import cache
+from road_aar.ensemble import score_cache
 from road_aar.inference.engine import Engine
 from road_aar.scoring.scores import read_scores
 from tests.support import SMALL, frames_of, ids_of
@@ -78,7 +78,7 @@ def test_other_sampling_or_precision_is_recomputed(ensemble, data):
 
 
 def test_an_interrupted_prediction_keeps_the_clips_that_it_scored(ensemble, runs, data, monkeypatch):
-    monkeypatch.setattr(cache, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(score_cache, "_SAVE_SECONDS", 0)
     monkeypatch.setattr("road_aar.inference.engine._MAX_BLOCK", 2)
     frame = frames_of(data, "val", 5)[10]
     content = frame.read_bytes()

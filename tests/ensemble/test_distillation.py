@@ -6,8 +6,8 @@ import torch
 from road_aar.ensemble import distillation
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model
-from road_aar.runs import model_file
-from road_aar.training.batches import Batches
+from road_aar.storage.run_folder import model_file
+from road_aar.training.video.batches import Batches
 from tests.support import SMALL, ids_of
 
 STUDENT = ["student.train.epochs=2", "student.train.teacher_views=2"]

@@ -6,8 +6,8 @@ from sklearn.metrics import average_precision_score
 
 from road_aar.ensemble.fitting import fit_fusion
 from road_aar.ensemble.fusion import weighted_mean
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.scoring.scores import Scores, read_scores
-from road_aar.taxonomy import CLASSES
 from tests.support import SMALL
 
 RNG = np.random.default_rng(0)

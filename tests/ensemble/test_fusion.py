@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from road_aar.ensemble.fusion import fuse, fusion_tree, weighted_mean
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.errors import UserError
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.scoring.scores import Scores
-from road_aar.taxonomy import CLASSES
 
 RECIPE = """
 subsets: {turns: ['Z1-Z2:C', 'Z1-Z4:C']}

@@ -10,13 +10,13 @@ pytest.importorskip("spikingjelly")
 
 from spikingjelly.activation_based import surrogate
 
-from road_aar import settings
+from road_aar.config import yaml_layers
 from road_aar.events.batches import Batch
 from road_aar.events.config import CORRUPTIONS, SHIPPED, EventConfig, load_config
 from road_aar.events.evaluation import build_model
 from road_aar.events.spiking import Conv2d, Spikes
 from road_aar.models.card import read_card_as
-from road_aar.runs import model_file
+from road_aar.storage.run_folder import model_file
 from tests.events.formats import bin_file
 from tools.moving_objects import write_dataset
 
@@ -98,7 +98,7 @@ def test_a_wrong_folder_and_a_missing_extra_are_explained(refused, tmp_path, mon
 
 
 def test_the_two_small_configs_differ_in_shapeaug_alone():
-    configs = {name: settings.flatten(asdict(load_config(name))) for name in settings.built_in(SHIPPED)}
+    configs = {name: yaml_layers.flatten(asdict(load_config(name))) for name in yaml_layers.built_in(SHIPPED)}
     assert [key for key, value in configs["nmnist_geo"].items() if value != configs["nmnist_shape"][key]] == [
         "augment.shape"
     ]

@@ -47,7 +47,7 @@ def test_x3d_trains_and_gives_the_cpus_scores(cli, scenes, kinetics_file, tmp_pa
 
 @pytest.mark.parametrize("member", ["x3d-standard-16", "x3d-standard-32", "x3d-standard-64", "internvideo-standard-16"])
 def test_the_papers_members_take_a_step_on_a_24_gb_card(cli, kinetics_file, tmp_path, monkeypatch, member):
-    monkeypatch.setattr("road_aar.hardware.memory_bytes", lambda device: 24e9)
+    monkeypatch.setattr("road_aar.runtime.devices.memory_bytes", lambda device: 24e9)
     cli("synth", "--out", tmp_path / "data", "--clips", 8, 1, 1, "--size", 256, 768)
     torch.save(transformer_state("internvideo_b"), tmp_path / "vit.pth")
     weights = [f"x3d.model.weights={kinetics_file}", f"internvideo.model.weights={tmp_path / 'vit.pth'}"]

@@ -5,14 +5,14 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from road_aar import hardware
 from road_aar.augment.policy import augment
 from road_aar.augment.targets import Targets
-from road_aar.config import load_config
+from road_aar.config.video import load_config
 from road_aar.events.config import load_config as load_event_config
 from road_aar.events.transforms import Geo
-from road_aar.models.action_slot import ActionSlot
 from road_aar.models.losses import _groups, action_slot_losses
+from road_aar.models.video_model import ActionSlot
+from road_aar.runtime import devices
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this build of torch has no CUDA")
 
@@ -47,7 +47,7 @@ def test_a_batch_goes_from_augmentation_to_float32_losses_on_the_gpu(name, preci
         ego = torch.empty(2, dtype=torch.long, device=CUDA)
         targets = Targets(labels, ego, masks, masks.clone(), labels.float(), labels.clone())
         augment(frames, targets, 0, np.arange(4) / 4, config.augment, (0, 0, 0))
-        with hardware.autocast(precision, CUDA):
+        with devices.autocast(precision, CUDA):
             features = model.trunk(frames)
             assert torch.nn.functional.linear(masks, masks[0, 0]).element_size() == 2
             prediction = model(frames, features)
@@ -63,6 +63,6 @@ def test_spiking_networks_give_float32_on_the_gpu(name, fake_cuda):
     with fake_cuda, torch.no_grad():
         move_to_cuda(model)
         frames = Geo()(torch.empty(2, config.data.bins, 2, *config.size, device=CUDA), np.random.default_rng(0))
-        with hardware.autocast("fp16", CUDA):
+        with devices.autocast("fp16", CUDA):
             output = model(frames)
     assert {(each.device, each.dtype) for each in output} == {(CUDA, torch.float32)}

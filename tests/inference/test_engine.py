@@ -3,13 +3,13 @@ import pytest
 import torch
 from PIL import Image
 
-from road_aar.data import sources
-from road_aar.data.taco import TacoDataset
+from road_aar.data.datasets.taco import TacoDataset
+from road_aar.data.readers import images
 from road_aar.inference.engine import Engine
-from road_aar.models.action_slot import Trunk
 from road_aar.models.saved import load_model
-from road_aar.runs import model_file
+from road_aar.models.video_model import Trunk
 from road_aar.scoring.scores import read_scores
+from road_aar.storage.run_folder import model_file
 from tests.support import frames_of
 
 
@@ -26,8 +26,8 @@ def test_many_models_decode_once_and_run_each_distinct_trunk_once(finished, scen
     clips = TacoDataset(scenes).clips("val")[:1]
     alone = [next(Engine([model], "fp32").score(clips, "all", ""))[1][0] for model in models]
     decoded, passes = [], []
-    read, forward = sources.read_frame, Trunk.forward
-    monkeypatch.setattr(sources, "read_frame", lambda path, size: decoded.append(path) or read(path, size))
+    read, forward = images.read_frame, Trunk.forward
+    monkeypatch.setattr(images, "read_frame", lambda path, size: decoded.append(path) or read(path, size))
     monkeypatch.setattr(Trunk, "forward", lambda self, frames: passes.append(frames.shape[1]) or forward(self, frames))
     assert np.array_equal(next(Engine(models, "fp32").score(clips, "all", ""))[1], alone)
     assert len(decoded) == len(set(decoded)) == 18

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import road_aar
-from road_aar.data.taco import TacoDataset
+from road_aar.data.datasets.taco import TacoDataset
 from road_aar.inference import export
 from tests.support import SMALL_X3D
 

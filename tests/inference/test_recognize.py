@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score, precision_recall_curve
 
 import road_aar
-from road_aar.data.taco import TacoDataset
+from road_aar.data.datasets.taco import TacoDataset
 from road_aar.inference.recognition import Recognition
 from road_aar.inference.segments import segments
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import read_card
-from road_aar.runs import model_file
 from road_aar.scoring.scores import read_scores
 from road_aar.scoring.thresholds import best_thresholds
-from road_aar.taxonomy import CLASSES
+from road_aar.storage.run_folder import model_file
 from tests.support import folder_of, lossless
 
 SIZE = (32, 96)

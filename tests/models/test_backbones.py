@@ -6,13 +6,13 @@ import safetensors.torch
 import timm
 import torch
 
-from road_aar.config import load_config
+from road_aar.config.video import load_config
 from road_aar.errors import UserError
-from road_aar.models.action_slot import ActionSlot
 from road_aar.models.backbones import BACKBONES, build_backbone
 from road_aar.models.backbones.video_transformer import resize_positions
 from road_aar.models.card import Lineage
 from road_aar.models.saved import load_model, save_model
+from road_aar.models.video_model import ActionSlot
 
 # A plain CNN, one with fused norms and activations, a ViT, and one that cannot be cut into stages.
 TIMM = ["timm:resnet18", "timm:test_efficientnet", "timm:test_vit", "timm:levit_conv_128s"]

@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_leaves
 
 from road_aar.augment.targets import Targets
 from road_aar.ensemble.recipe import load_recipe
-from road_aar.models.action_slot import ActionSlot
 from road_aar.models.losses import action_slot_losses
+from road_aar.models.video_model import ActionSlot
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ import timm
 import torch
 
 from road_aar.errors import UserError
-from road_aar.models import hub
 from road_aar.models.backbones import build_backbone
+from road_aar.storage import hub
 from tools.generated import transformer_state
 
 

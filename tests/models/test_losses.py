@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from road_aar.augment.targets import Targets
+from road_aar.labels.atomic_activities import BRANCHES, CLASSES
+from road_aar.models.heads.slots import Prediction
 from road_aar.models.losses import action_slot_losses
-from road_aar.models.slot_head import Prediction
-from road_aar.taxonomy import BRANCHES, CLASSES
 
 
 def own(branch):

@@ -8,13 +8,13 @@ import torch
 from PIL import Image
 
 from road_aar.augment.targets import Targets
-from road_aar.config import load_config
+from road_aar.config.video import load_config
 from road_aar.models.losses import TERMS, action_slot_losses
 from road_aar.models.official import read_official
-from road_aar.runs import RunFolder
 from road_aar.scoring.scores import read_scores
-from road_aar.training.jobs import Job
-from road_aar.training.start import initial_model
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.video.initial_weights import initial_model
+from road_aar.training.video.jobs import Job
 from tests.support import needs_shared, parity_case
 
 

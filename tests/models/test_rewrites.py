@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from road_aar.config import load_config
-from road_aar.memory import PeakMemory
-from road_aar.models.action_slot import ActionSlot
+from road_aar.config.video import load_config
 from road_aar.models.backbones.convolutions import use_faster_convolutions
-from road_aar.models.folding import folded
+from road_aar.models.batch_norm_folding import folded
 from road_aar.models.official import read_official
+from road_aar.models.video_model import ActionSlot
+from road_aar.runtime.peak_memory import PeakMemory
 from road_aar.scoring.scores import read_scores
-from road_aar.training.calibration import calibrate
+from road_aar.training.video.calibration import calibrate
 from tests.support import ids_of
 from tools import baseline
 

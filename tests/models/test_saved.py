@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 from safetensors import safe_open
 
-from road_aar.runs import model_file
+from road_aar.storage.run_folder import model_file
 from tests.support import SMALL_X3D
 
 

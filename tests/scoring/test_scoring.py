@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
+from road_aar.labels.atomic_activities import CLASSES
 from road_aar.scoring.metrics import mean_average_precision, weighted_precisions
-from road_aar.taxonomy import CLASSES
 from tests.support import SHARED, ids_of, needs_shared
 
 

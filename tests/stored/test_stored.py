@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from road_aar.models.card import read_card
-from road_aar.runs import RunFolder
 from road_aar.scoring.scores import read_scores
+from road_aar.storage.run_folder import RunFolder
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)

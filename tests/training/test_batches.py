@@ -2,11 +2,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from road_aar.config import load_config
+from road_aar.config.video import load_config
 from road_aar.data.clips import Clip
-from road_aar.data.splits import Labels
-from road_aar.training.batches import Batches
-from road_aar.training.jobs import LabelledClips
+from road_aar.data.datasets.base import Labels
+from road_aar.training.video.batches import Batches
+from road_aar.training.video.jobs import LabelledClips
 
 CPU = torch.device("cpu")
 

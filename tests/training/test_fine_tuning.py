@@ -6,8 +6,8 @@ import torch
 
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model
-from road_aar.runs import model_file
 from road_aar.scoring.scores import read_scores
+from road_aar.storage.run_folder import model_file
 from tests.support import SMALL, SMALL_X3D, needs_shared, parity_case
 
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from road_aar.config import TrainConfig
+from road_aar.config.video import TrainConfig
 from road_aar.training.muon import Muon, orthogonalised
-from road_aar.training.optimisers import build_optimisers
+from road_aar.training.optimizers import build_optimisers
 
 
 @given(st.integers(2, 20), st.integers(2, 20), st.floats(1e-3, 1e3))

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from road_aar.models.saved import load_model
-from road_aar.runs import model_file
-from road_aar.training.calibration import calibrate
+from road_aar.storage.run_folder import model_file
+from road_aar.training.video.calibration import calibrate
 from tests.support import SMALL_X3D
 
 

@@ -9,14 +9,14 @@ from contextlib import nullcontext
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from road_aar.config import load_config
-from road_aar.data.taco import TacoDataset
-from road_aar.runs import RunFolder
+from road_aar.config.video import load_config
+from road_aar.data.datasets.taco import TacoDataset
+from road_aar.storage.run_folder import RunFolder
 from road_aar.training import loop
-from road_aar.training.jobs import Job
 from road_aar.training.learner import Learner
 from road_aar.training.state import read_state
-from road_aar.training.train import train as train_jobs
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.train import train as train_jobs
 from tests.support import SMALL, edit_json, folder_of, frames_of, ids_of, weights_digest
 
 # Dropout, and augmentation that ends part of the way through, are what a resume could get wrong.
@@ -117,8 +117,8 @@ def test_a_last_model_that_is_deleted_is_written_again(cli, train, trained, tmp_
 
 def test_float16_scales_its_loss_and_resumes_with_that_scale(cli, train, tmp_path, monkeypatch):
     """The path of older GPUs. Only the forward pass stays in float32, since many CPUs take minutes for it."""
-    monkeypatch.setattr("road_aar.hardware.choose_precision", lambda *_: "fp16")
-    monkeypatch.setattr("road_aar.hardware.autocast", lambda *_: nullcontext())
+    monkeypatch.setattr("road_aar.runtime.devices.choose_precision", lambda *_: "fp16")
+    monkeypatch.setattr("road_aar.runtime.devices.autocast", lambda *_: nullcontext())
     for name, epochs in (("whole", 2), ("parts", 1), ("parts", 2)):
         cli(*train(name, "train.schedule=constant", f"train.epochs={epochs}"))
     assert weights_digest(tmp_path / "parts") == weights_digest(tmp_path / "whole")
@@ -128,7 +128,7 @@ def test_float16_scales_its_loss_and_resumes_with_that_scale(cli, train, tmp_pat
 
 
 def test_workers_do_not_change_the_weights(cli, train, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("road_aar.resources.cores", lambda: 16)
+    monkeypatch.setattr("road_aar.runtime.resources.cores", lambda: 16)
     cli(*train("a"))
     assert weights_digest(tmp_path / "a") == weights_digest(trained)
 

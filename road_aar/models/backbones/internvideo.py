@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from road_aar.models.backbones.base import Shape
 from road_aar.models.backbones.video_transformer import SIZES, Patches, VideoTransformer, resize_positions
-from road_aar.models.hub import hub_file
+from road_aar.storage.hub import hub_file
 
 _PRETRAINED_GRID = (8, 14, 14)
 

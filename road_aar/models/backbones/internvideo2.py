@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from road_aar.models.backbones.base import Shape
 from road_aar.models.backbones.video_transformer import SIZES, Patches, VideoTransformer, resize_positions
-from road_aar.models.hub import hub_file
+from road_aar.storage.hub import hub_file
 
 _PRETRAINED_GRID = (8, 16, 16)
 

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from road_aar.errors import UserError, suggestion
 from road_aar.models.backbones.base import Backbone, Shape
 from road_aar.models.backbones.layers import PerFrame, Residual, in_space, in_time
-from road_aar.models.checkpoints import load_exactly, read_checkpoint
-from road_aar.models.hub import hub_file
+from road_aar.models.weight_files import load_exactly, read_checkpoint
+from road_aar.storage.hub import hub_file
 
 
 class TimmImage(Backbone):

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from road_aar.errors import UserError
 from road_aar.models.backbones.base import Backbone, Shape
-from road_aar.models.checkpoints import load_exactly, read_checkpoint
+from road_aar.models.weight_files import load_exactly, read_checkpoint
 
 # Width, depth and heads.
 SIZES = {"S": (384, 12, 6), "B": (768, 12, 12), "L": (1024, 24, 16)}

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from road_aar.download import download_once
 from road_aar.models.backbones.base import Backbone, Shape
 from road_aar.models.backbones.convolutions import use_faster_convolutions
 from road_aar.models.backbones.pytorchvideo_import import SqueezeExcitation, create_x3d
-from road_aar.models.checkpoints import load_exactly, read_checkpoint
+from road_aar.models.weight_files import load_exactly, read_checkpoint
+from road_aar.storage.downloads import download_once
 
 MODEL_ZOO = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics"
 # Each convolution and its BatchNorm, by the pytorchvideo class that holds them.

@@ -1,0 +1,28 @@
+"""`road-aar average`."""
+
+from argparse import Namespace
+
+from road_aar.cli import options
+from road_aar.cli.messages import model_written, say
+from road_aar.storage.files import user_path
+from road_aar.storage.run_folder import RunFolder, model_file
+
+
+def add_command(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "average", average)
+    parser.add_argument("run", type=user_path, metavar="RUN", help="a run folder")
+    parser.add_argument("--epochs", type=int, nargs="+", help="default: those kept from the last 40%% of training")
+    options.add_data(parser)
+    options.add_out(parser, "MODEL", "the .safetensors file to write")
+
+
+def average(arguments: Namespace) -> None:
+    """average a run's epochs into one model"""
+    from road_aar.ensemble.averaging import average_weights
+
+    model_file(arguments.run)
+    run, out = RunFolder(arguments.run), options.output_file(arguments, ".safetensors")
+    epochs = arguments.epochs or [epoch for epoch in run.kept_epochs() if epoch >= 0.6 * max(run.kept_epochs())]
+    average_weights(run, epochs, options.dataset(arguments), out)
+    say(f"Averaged epochs {', '.join(map(str, epochs))}.")
+    model_written(arguments, out)

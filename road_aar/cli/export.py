@@ -1,0 +1,30 @@
+"""`road-aar export`."""
+
+from argparse import Namespace
+
+from road_aar.cli import options
+from road_aar.cli.messages import say
+from road_aar.models.card import read_card
+from road_aar.storage.files import user_path
+from road_aar.storage.run_folder import model_file
+
+
+def add_command(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "export", export)
+    parser.add_argument("model", type=user_path, metavar="MODEL", help="a run folder or a saved model")
+    options.add_out(parser, "FILE", "the .onnx to write, or a .pt2 for torch.export")
+
+
+def export(arguments: Namespace) -> None:
+    """write a model for ONNX or torch.export, and check it against the original"""
+    path, out = model_file(arguments.model), options.output_file(arguments, ".onnx", ".pt2")
+    config = read_card(path).config
+
+    from road_aar.inference.export import export as export_model
+
+    difference = export_model(path, out)
+    shape = "(clips, {}, {}, {}, 3)".format(config.input.frames, *config.input.size)
+    say(
+        f"Wrote {out}. Its scores are within {difference:.1g} of the model's.",
+        f"It takes uint8 RGB frames, {shape}, and gives {len(config.classes)} probabilities for each clip.",
+    )

@@ -1,0 +1,30 @@
+"""`road-aar import-checkpoint`."""
+
+from argparse import Namespace
+
+from road_aar.cli import options
+from road_aar.cli.messages import command, say
+from road_aar.config.video import LABELLED_SPLITS
+from road_aar.storage.files import user_path
+
+
+def add_command(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "import-checkpoint", import_checkpoint)
+    parser.add_argument("file", type=user_path, metavar="FILE", help="an official Action-slot checkpoint for TACO")
+    options.add_out(parser, "MODEL", "the .safetensors file to write")
+    parser.add_argument(
+        "--trained-on",
+        nargs="+",
+        choices=LABELLED_SPLITS,
+        default=list(LABELLED_SPLITS),
+        help="the file does not say; by default train and val, as for the published scores",
+    )
+
+
+def import_checkpoint(arguments: Namespace) -> None:
+    """convert an official Action-slot checkpoint into a saved model"""
+    from road_aar.models.official import import_official
+
+    import_official(arguments.file, options.output_file(arguments, ".safetensors"), arguments.trained_on)
+    following = command("predict", arguments.out, "--data", "TACO", "--split", "test", "--out", "test.npz")
+    say(f"Wrote {arguments.out}, as trained on {' and '.join(arguments.trained_on)}.", f"Next: {following}")

@@ -1,0 +1,40 @@
+"""`road-aar predict`."""
+
+from argparse import Namespace
+
+from road_aar.cli import options
+from road_aar.cli.messages import say, scores_written
+from road_aar.data.windows import SAMPLINGS
+from road_aar.inference.predict import predict as predict_split
+from road_aar.runtime import distributed
+from road_aar.storage.files import user_path
+from road_aar.storage.run_folder import model_file
+
+
+def add_command(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "predict", predict)
+    parser.add_argument("model", type=user_path, metavar="MODEL", help="a run folder or a saved model")
+    options.add_data(parser, split=True)
+    options.add_out(parser, "SCORES", "the .npz file to write")
+    parser.add_argument(
+        "--windows", choices=SAMPLINGS, default="all", help="average all (default), or take the middle one"
+    )
+    options.add_occlude(parser)
+    options.add_precision(parser)
+
+
+def predict(arguments: Namespace) -> None:
+    """score a split with one model"""
+    path, out = model_file(arguments.model), options.output_file(arguments, ".npz")
+    say(f"Model: {path}")
+    dataset = options.dataset(arguments)
+    scores = predict_split(
+        path,
+        dataset,
+        arguments.split,
+        sampling=arguments.windows,
+        precision=arguments.precision,
+        occlusion=arguments.occlude,
+    )
+    distributed.on_main(lambda: scores.write(out))
+    scores_written(arguments, scores.about)

@@ -1,0 +1,32 @@
+"""`road-aar preview`."""
+
+from argparse import Namespace
+
+from road_aar.cli import events, options
+from road_aar.cli.messages import say
+from road_aar.errors import UserError
+from road_aar.training.video.jobs import config_to_train
+
+
+def add_command(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "preview", preview)
+    parser.add_argument("config", metavar="CONFIG", help="as for `train` or `events train`")
+    options.add_data(parser)
+    parser.add_argument("--clips", type=int, choices=range(1, 33), default=6, metavar="N", help="default: %(default)s")
+    options.add_out(parser, "FILE", "the .png, .gif or .mp4 to write")
+    options.add_overrides(parser)
+
+
+def preview(arguments: Namespace) -> None:
+    """show training clips before and after augmentation, with their labels"""
+    out = options.output_file(arguments, ".png", ".gif", ".mp4")
+    if out.suffix.lower() == ".mp4" and out.exists():  # it may be footage
+        raise UserError(f"{out} exists. Delete it, or choose another --out.")
+    if events.is_config(arguments.config):
+        events.preview(arguments)
+    else:
+        from road_aar.report.preview import write_preview
+
+        config = config_to_train(arguments.config, arguments.overrides)
+        write_preview(config, options.dataset(arguments), arguments.clips, out)
+    say(f"Wrote {out}", "Next: open it. train.seed=1 shows other clips.")

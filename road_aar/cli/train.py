@@ -1,0 +1,27 @@
+"""`road-aar train`."""
+
+from argparse import Namespace
+
+from road_aar.cli import options
+from road_aar.cli.messages import model_written
+from road_aar.pipeline.run import train_one
+from road_aar.storage.run_folder import model_file
+from road_aar.training.video.jobs import config_to_train
+
+
+def add_command(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "train", train)
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a built-in config such as x3d_m, a YAML file, or a saved model to fine-tune"
+    )
+    options.add_data(parser)
+    options.add_out(parser, "RUN", "the run folder")
+    options.add_precision(parser)
+    options.add_overrides(parser)
+
+
+def train(arguments: Namespace) -> None:
+    """train one model; the same command resumes it"""
+    config = config_to_train(arguments.config, arguments.overrides)
+    train_one(config, options.dataset(arguments), arguments.out, arguments.precision)
+    model_written(arguments, model_file(arguments.out))

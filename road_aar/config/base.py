@@ -1,0 +1,61 @@
+"""The settings that every kind of model has: those of the training loop."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+
+from road_aar.config import yaml_layers
+from road_aar.errors import UserError, suggestion
+
+Ranges = Mapping[str, tuple[float, float]]
+Choices = Mapping[str, tuple[str, ...]]
+
+_RANGES = {
+    "train.seed": (0, 2**32 - 1),
+    **{f"train.{key}": (0, 1e30) for key in ("lr", "weight_decay")},
+    **{f"train.{key}": (1, 100_000) for key in ("epochs", "batch_size", "keep_every", "validate_every")},
+}
+_CHOICES = {"train.schedule": ("constant", "cosine", "one_cycle")}
+
+
+@dataclass
+class LoopConfig:
+    epochs: int = 100
+    batch_size: int = 8
+    lr: float = 5e-4
+    weight_decay: float = 0.07
+    schedule: str = "constant"
+    muon: bool = False
+    seed: int = 0
+    keep_every: int = 10
+    validate_every: int = 1
+
+
+@dataclass
+class BaseConfig:
+    """A subclass's fields are its sections, of which `train` is a `LoopConfig`."""
+
+    KIND: ClassVar[str]  # of its saved models
+
+    if TYPE_CHECKING:
+
+        @property
+        def train(self) -> LoopConfig: ...
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, dict[str, Any]]) -> Self:
+        """The inverse of `asdict`, for a config that was resolved when it was stored."""
+        return cls(**{section.name: cast(type, section.type)(**stored[section.name]) for section in fields(cls)})
+
+    def require(self, ranges: Ranges, choices: Choices) -> None:
+        values = yaml_layers.flatten(asdict(self))
+        for key, (low, high) in {**_RANGES, **ranges}.items():
+            if values[key] is not None and not low <= values[key] <= high:
+                raise UserError(f"{key} is {values[key]}, but must be between {low} and {high}.")
+        for key, known in {**_CHOICES, **choices}.items():
+            if values[key] not in known:
+                raise UserError(f"{key} cannot be {values[key]}. {suggestion(values[key], known)}")

@@ -1,0 +1,142 @@
+"""Parsing the CSV that lists a user's own clips, as people and spreadsheets save it. See docs/your-video.md."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from road_aar.errors import UserError
+from road_aar.labels.atomic_activities import EGO_ACTIONS, NO_EGO
+from road_aar.labels.names import activity_names
+from road_aar.storage.limits import MAX_TABLE_BYTES, read_limited
+
+_COLUMNS = {
+    "path": ("path", "paths", "video", "file", "filename", "folder", "clip", "videopath", "filepath"),
+    "split": ("split", "set", "subset"),
+    "activities": ("activities", "activity", "labels", "label", "activitynames", "classes"),
+    "ego": ("ego",),
+    "masks": ("masks", "mask"),
+    "fps": ("fps",),
+}
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+_EGO = {"": NO_EGO} | {text: n for n, road in enumerate(EGO_ACTIONS) for text in (road, f"{n}", f"{n}.0", f"{n},0")}
+_TITLE_ROWS = 50
+
+
+@dataclass
+class Row:
+    number: int  # as a spreadsheet counts it
+    path: str
+    split: str
+    activities: set[str]
+    ego: int
+    masks: str
+    fps: float | None
+
+
+def read_manifest(path: Path) -> list[Row]:
+    try:
+        text = read_limited(path, MAX_TABLE_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".')
+    try:
+        return parse_manifest(text)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+def parse_manifest(text: str) -> list[Row]:
+    header, records = _after_header(re.sub(r'" +(?=[,;\t\r\n]|$)', '"', text))
+    rows = []
+    for number, cells in records:
+        if any(cells) and _names(cells) != header:  # joined files repeat the header
+            try:
+                rows.append(_row(number, header, cells))
+            except UserError as error:
+                raise UserError(f"row {number}: {error}") from error
+    if not rows:
+        raise UserError("no clip is listed under the header.")
+    return rows
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    number = 0
+    try:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+        for number, cells in enumerate(reader, start=1):
+            yield number, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise UserError(f"row {number + 1}: a quote is not closed, or a cell is too long ({error}).") from error
+
+
+def _names(cells: list[str]) -> list[str]:
+    """The cells as a header: each one's column, or its own text for one that is not ours."""
+    words = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
+    names = [
+        next((name for name, known in _COLUMNS.items() if word in known and (word == name or name not in words)), word)
+        for word in words
+    ]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _after_header(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    for delimiter in ",;\t":
+        records = _records(text, delimiter)
+        try:
+            found = (_names(cells) for _, cells in islice(records, _TITLE_ROWS))
+            header = next((names for names in found if {"path", "split", "activities"} <= set(names)), None)
+        except UserError:
+            continue  # quotes do not pair up with this separator
+        if header:
+            for name in (name for name in _COLUMNS if header.count(name) > 1):
+                raise UserError(f"two columns stand for {name}. Keep one.")
+            return header, records
+    raise UserError("no header has the columns path, split and activities, between commas, semicolons or tabs.")
+
+
+def _row(number: int, header: list[str], cells: list[str]) -> Row:
+    values = dict.fromkeys(_COLUMNS, "") | dict(zip(header, cells, strict=False))
+    if beyond := " ".join(cells[len(header) :]).strip():
+        if header[-1] != "activities":
+            raise UserError("it has more cells than the header. Put spaces between activities, or quotes around them.")
+        values["activities"] += f" {beyond}"
+    for name in (
+        name for name in header if name not in _COLUMNS and re.fullmatch(r"(?i)[ZC]\d-[ZC]\d:[CKP]\+?", values[name])
+    ):
+        raise UserError(f"{values[name]} is outside the activities column. Put spaces between a clip's activities.")
+    if not values["path"]:
+        raise UserError("the path is empty.")
+    if values["split"].lower() not in _SPLITS:
+        raise UserError(f"the split is {values['split'][:40]!r}, but must be train, val or test.")
+    if values["ego"].upper() not in _EGO:
+        raise UserError(
+            f"ego is {values['ego'][:40]!r}, but must be the road that the ego ends on, Z1 to Z4, or 0 to 3."
+        )
+    return Row(
+        number,
+        values["path"],
+        _SPLITS[values["split"].lower()],
+        set(activity_names(values["activities"])),
+        _EGO[values["ego"].upper()],
+        values["masks"],
+        _rate(values["fps"]) if values["fps"] else None,
+    )
+
+
+def _rate(text: str) -> float:
+    try:
+        rate = float(text.replace(",", "."))
+    except ValueError:
+        rate = math.nan
+    if not 0.01 <= rate <= 1000:
+        raise UserError(f"fps is {text[:40]!r}, but must be a number from 0.01 to 1000.")
+    return rate

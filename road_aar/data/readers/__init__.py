@@ -1,0 +1,1 @@
+"""Sources of frames: folders of images, arrays and video files."""

@@ -1,0 +1,54 @@
+"""What every source of frames offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Sequence
+
+import numpy as np
+
+from road_aar.data.readers.frames import Size
+
+FPS = 20.0  # of a folder of frames, unless it is told. TACO's files do not say; it is the simulator's usual rate
+
+
+class Source(ABC):
+    """Frames in order. One that has none is false."""
+
+    fps: float
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
+        """The frames at rising positions, each (height, width, 3) uint8."""
+
+    def read(self, positions: Iterable[int], size: Size) -> np.ndarray:
+        """The frames at any positions, (frames, height, width, 3) uint8."""
+        wanted = [int(position) for position in positions]
+        rising = sorted(set(wanted))
+        frames = dict(zip(rising, self.stream(rising, size), strict=True))
+        return np.stack([frames[position] for position in wanted])
+
+    @property
+    def times(self) -> np.ndarray:
+        """When each frame appears, in seconds from the first; and then when the last one ends."""
+        return np.arange(len(self) + 1) / self.fps
+
+    @property
+    def numbers(self) -> list[int]:
+        """By which masks are matched to frames."""
+        return list(range(len(self)))
+
+    @property
+    @abstractmethod
+    def size(self) -> Size: ...
+
+    @property
+    @abstractmethod
+    def stamp(self) -> str:
+        """Changes when a frame is added, removed or rewritten."""
+
+
+def shown_at(source: Source, times: np.ndarray) -> np.ndarray:
+    """The positions of the frames that are on show at these times. Containers round theirs to a millisecond."""
+    return np.searchsorted(source.times[:-1], times + 2e-3, "right") - 1

@@ -1,0 +1,66 @@
+"""Decoding frames and masks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
+
+from road_aar.errors import UserError
+from road_aar.storage.limits import require_frame_size
+
+Size = tuple[int, int]  # height, width
+MASK_SIZE = (32, 96)
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=("JPEG", "PNG")) as image:
+            require_frame_size(path, image.height, image.width)
+            yield image
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or delete it to go on without it.") from error
+
+
+def stored_size(path: str) -> Size:
+    with opened(path) as image:
+        return image.height, image.width
+
+
+def read_frame(path: str, size: Size) -> np.ndarray:
+    """RGB, (height, width, 3) uint8."""
+    with opened(path) as image:
+        # A JPEG of twice the size or more is scaled down while it is decoded, at a fraction of the cost.
+        image.draft(None, size[::-1])
+        return np.asarray(fit(_eight_bit(image, "RGB"), size))
+
+
+def read_mask(path: str, frame_size: Size) -> np.ndarray:
+    """The background mask of a frame that is read at `frame_size`, as MASK_SIZE uint8: 255 on background."""
+    with opened(path) as image:
+        shape = (max(1, round(image.width * frame_size[0] / frame_size[1])), image.width)
+        fitted = fit(_eight_bit(image, "L"), shape, fill=255)
+        return np.asarray(fitted.resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
+
+
+def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white instead of scaling it
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def fit(image: Image.Image, size: Size, fill: int = 0, stretch: float = 1.0) -> Image.Image:
+    """Scale without distortion. The whole width stays, for the side roads; top and bottom are cut or padded.
+
+    `stretch` is how much wider than high a stored pixel is shown.
+    """
+    height, width = size
+    if image.size == (width, height) and stretch == 1:
+        return image
+    scaled = image.resize(
+        (width, max(1, round(image.height * width / image.width / stretch))), Image.Resampling.BILINEAR
+    )
+    fitted = Image.new(image.mode, (width, height), fill)
+    fitted.paste(scaled, (0, (height - scaled.height) // 2))
+    return fitted

@@ -1,1 +1,0 @@
-"""Synthetic crossroads scenes in TACO's layout."""

@@ -1,0 +1,47 @@
+"""Writing pictures as a video, one at a time."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from road_aar.errors import UserError
+from road_aar.storage.files import replacing
+
+MOVING = (".mp4", ".gif")
+
+
+def write_video(pictures: Iterable[Image.Image], path: Path, fps: float) -> None:
+    """The pictures are RGB and of one size."""
+    import av
+
+    if path.suffix.lower() not in MOVING:
+        raise UserError(f"{path.name} must end in .mp4 or .gif.")
+    gif = path.suffix.lower() == ".gif"
+    with replacing(path) as partial, av.open(f"file:{partial}", "w", "gif" if gif else "mp4") as container:
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = (
+            container.add_stream("gif", rate)
+            if gif
+            else container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
+        )
+        assert isinstance(stream, av.VideoStream)
+        stream.codec_context.pix_fmt = "pal8" if gif else "yuv420p"
+        for number, picture in enumerate(pictures):
+            if not number:
+                stream.codec_context.width, stream.codec_context.height = (
+                    side + side % 2 for side in picture.size
+                )  # H.264 needs even sides
+            whole = picture.crop((0, 0, stream.codec_context.width, stream.codec_context.height))
+            if gif:
+                indexed = whole.quantize(method=Image.Quantize.FASTOCTREE)
+                colours = np.resize(np.array(indexed.getpalette(), np.uint8), (256, 3))
+                palette = np.insert(colours, 0, 255, 1)
+                frame = av.VideoFrame.from_ndarray((np.asarray(indexed), palette), "pal8")
+            else:
+                frame = av.VideoFrame.from_image(whole)
+            frame.pts, frame.time_base = number, 1 / rate
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())

@@ -1,0 +1,1 @@
+"""Heads, which turn a backbone's features into class scores."""

@@ -1,0 +1,120 @@
+"""The whole model: frames, then the backbone's trunk and tail, then the slot head."""
+
+import math
+from dataclasses import asdict
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from road_aar.config.video import Config
+from road_aar.errors import UserError
+from road_aar.labels.atomic_activities import COLUMN
+from road_aar.models.activation_checkpointing import Blocks
+from road_aar.models.backbones import build_backbone
+from road_aar.models.backbones.base import Backbone
+from road_aar.models.base import Model, digest
+from road_aar.models.heads.slots import Prediction, SlotHead
+from road_aar.models.upsample import upsample
+from road_aar.runtime import devices
+
+# With drifting statistics, the official batch of 8 at 16x256x768 is one pass on any device.
+_DRIFTING_PIXELS = 8 * 16 * 256 * 768
+
+
+class Trunk(nn.Module):
+    """From uint8 frames, (B, T, H, W, 3), to the features that any number of tails can share."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, backbone: Backbone, stages: Blocks, factor: int) -> None:
+        super().__init__()
+        self.stages = stages
+        self.factor = factor
+        mean, std = torch.tensor(backbone.mean), torch.tensor(backbone.std)
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        if frames.is_cpu:
+            devices.make_room(math.prod(frames.shape[1:4]) * self.factor**2)
+        # By whole rows, which vectorise as three channels do not.
+        shift, scale = (part.repeat(frames.shape[3]) for part in (self.shift, self.scale))
+        video = torch.addcmul(shift, frames.flatten(3), scale).unflatten(3, (-1, 3)).movedim(-1, 1)
+        return self.stages(upsample(video, self.factor))
+
+    @torch.no_grad()
+    def in_passes(self, frames: Tensor) -> Tensor:
+        """The same without gradients, a few clips at a time: a whole batch may be too large for a device."""
+        budget = _DRIFTING_PIXELS if self.training else devices.pixels_per_pass(frames.device)
+        clips = max(1, budget // (math.prod(frames.shape[1:4]) * self.factor**2))
+        return torch.cat([self(part) for part in frames.split(clips)]) if len(frames) > clips else self(frames)
+
+
+class ActionSlot(Model):
+    """Action-slot for one config, with random weights.
+
+    `backbone` and `head` hold the weights. `trunk` and `tail` are views of the backbone's stages.
+    """
+
+    config: Config
+    trunk: Trunk
+    tail: Blocks
+    own: Tensor  # the columns of its classes
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = build_backbone(config.model.backbone, config.input.shape)
+        self.head = SlotHead(channels=self.backbone.channels, **asdict(config.head))
+        self.register_buffer("own", torch.tensor([COLUMN[name] for name in config.classes]), persistent=False)
+        stages = list(self.backbone.stages)
+        blocks = self.backbone.train_blocks if config.model.train_blocks is None else config.model.train_blocks
+        if blocks > len(stages):
+            raise UserError(f"model.train_blocks is {blocks}, but {config.model.backbone} has {len(stages)} stages.")
+        split = len(stages) - blocks
+        lower, upper = (
+            [block for stage in part for block in self.backbone.blocks(stage)]
+            for part in (stages[:split], stages[split:])
+        )
+        self.trunk = Trunk(self.backbone, Blocks(*lower), config.input.upsample)
+        self.tail = Blocks(*upper, self.backbone.neck)
+        self.trunk.requires_grad_(config.trunk_mode == "trained")
+        self.train()
+
+    @property
+    def trunk_is_fixed(self) -> bool:
+        return self.config.trunk_mode in ("calibrated", "fixed")
+
+    def train(self, mode: bool = True) -> Self:
+        """Having no gradient does not stop BatchNorm statistics from moving; only evaluation mode does."""
+        super().train(mode)
+        self.trunk.train(mode and not self.trunk_is_fixed)
+        return self
+
+    def forward(self, frames: Tensor, features: Tensor | None = None) -> Prediction:
+        """From uint8 frames, (B, T, H, W, 3). `features` are the trunk's, if they are at hand."""
+        if features is None:
+            learning = self.training and self.config.trunk_mode == "trained"
+            features = self.trunk(frames) if learning else self.trunk.in_passes(frames)
+        return self.head(self.tail(features))
+
+    def trained_parts(self) -> list[nn.Module]:
+        return [self.head, self.tail, *([self.trunk] if self.config.trunk_mode == "trained" else [])]
+
+    def set_recompute(self, recompute: bool) -> None:
+        self.trunk.stages.recompute = self.tail.recompute = recompute
+
+    def weights(self) -> nn.Module:
+        """Each tensor once, under names that do not depend on where the trunk ends."""
+        return nn.ModuleDict({"backbone": self.backbone.stages, "neck": self.backbone.neck, "head": self.head})
+
+    def trunk_key(self) -> tuple[object, ...]:
+        """Equal for models whose trunks compute the same from the same frames."""
+        return (
+            self.config.model.backbone,
+            self.config.input.shape,
+            self.trunk.factor,
+            digest(self.trunk.state_dict()),
+        )

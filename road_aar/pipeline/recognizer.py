@@ -1,0 +1,82 @@
+"""A model or ensemble, ready for any footage."""
+
+import logging
+import os
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from road_aar.data.clips import Clip, find_clips
+from road_aar.data.readers.array import FrameArray
+from road_aar.ensemble.model_set import ModelSet
+from road_aar.errors import UserError
+from road_aar.inference.engine import Engine
+from road_aar.inference.recognition import Recognition
+from road_aar.inference.segments import decoded_blocks, segments
+from road_aar.labels.atomic_activities import COLUMN
+from road_aar.models.saved import load_model
+from road_aar.runtime.progress import progress
+from road_aar.storage.files import user_path
+
+log = logging.getLogger(__name__)
+
+
+class Recogniser:
+    """Made by `road_aar.load`."""
+
+    def __init__(self, model_set: ModelSet, precision: str = "auto", seconds: float | None = None) -> None:
+        lineage = model_set.cards[0].lineage
+        self.model_set = model_set
+        self.classes: list[str] = list(model_set.classes)
+        self.thresholds: dict[str, float] = model_set.thresholds
+        self.seconds: float = lineage.seconds if seconds is None else seconds  # of a segment
+        self.fps: float = lineage.fps  # of frames that do not say
+        if seconds is not None and not 0.2 <= seconds <= 3600:
+            raise UserError(f"A segment cannot be {seconds} seconds. It must be 0.2 to 3600.")
+        if lineage.synthetic:
+            log.info("This model learned from synthetic scenes, and knows no real footage.")
+        self._engine = Engine(map(load_model, model_set.files.values()), precision)
+
+    def score(
+        self, footage: str | os.PathLike[str] | np.ndarray, *, fps: float | None = None, reader: str = "pyav"
+    ) -> Recognition:
+        """Score a video, a folder of frames, or uint8 RGB frames of shape (frames, height, width, 3).
+
+        `fps` is the rate of a folder or an array; by default, that of the training clips.
+        """
+        if isinstance(footage, np.ndarray):
+            clip = Clip("array", Path())
+            clip.copies = [FrameArray(footage, self.rate(fps))]
+            return self.score_clip(clip)
+        clips = find_clips(user_path(footage), self.rate(fps), reader)
+        if len(clips) > 1:
+            raise UserError(f"{footage} holds {len(clips)} videos or clips. Score one at a time.")
+        return self.score_clip(clips[0])
+
+    def rate(self, fps: float | None) -> float:
+        if fps is not None and not 0.01 <= fps <= 1000:
+            raise UserError(f"fps is {fps}, but must be from 0.01 to 1000.")
+        return fps or self.fps
+
+    def score_clip(self, clip: Clip) -> Recognition:
+        engine, model_set = self._engine, self.model_set
+        if not clip.copies:
+            raise UserError(f"{clip.path} has no frames.")
+        spans = segments(float(clip.source(next(iter(engine.lengths))).times[-1]), self.seconds)
+        # A few segments at a time, so that a short video fills as much memory as a long one.
+        size = min(8, engine.block_size)
+        blocks = [spans[start : start + size] for start in range(0, len(spans), size)]
+        columns = [[COLUMN[name] for name in card.config.classes] for card in model_set.cards]
+        rows = []
+        with (
+            closing(decoded_blocks(clip, blocks, self.seconds, engine.lengths, model_set.windows)) as stream,
+            progress(clip.path.name, len(spans), "segment") as bar,
+        ):
+            for decoded in stream:
+                rows.append(
+                    model_set.fused([table[:, own] for table, own in zip(engine.run(decoded), columns, strict=True)])
+                )
+                bar.update(len(rows[-1]))
+        name = str(clip.path) if clip.path != Path() else clip.id
+        return Recognition(name, self.classes, list(spans), np.concatenate(rows), self.thresholds)

@@ -1,0 +1,1 @@
+"""A simulated junction, rendered as synthetic clips in TACO's layout."""

@@ -1,0 +1,153 @@
+"""A crossroads scene for a set of labels: who moves where and when, and where the camera is.
+
+Lengths are in metres, with the junction's centre at the origin, x to the ego's right and y ahead. Traffic
+keeps right. Colours, timing, clutter and the camera's set-up are drawn without regard to the labels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from road_aar.labels.atomic_activities import CORNERS, EGO_ACTIONS, ROADS, Activity
+
+ROAD_EDGE = 4.5  # from a road's centre line
+CROSSING = 6.2  # of a pedestrian crossing from the junction's centre
+PAVEMENT_EDGE = 8.5
+_LANE = 2.2
+_FAR = 60.0
+
+
+@dataclass
+class Agent:
+    kind: str  # C, K or P
+    track: np.ndarray  # (frames, 2)
+    heading: np.ndarray  # (frames, 2) unit vectors
+    colour: np.ndarray  # RGB
+    scale: float
+
+
+@dataclass
+class Camera:
+    track: np.ndarray  # (frames, 2)
+    yaw: np.ndarray  # (frames,) radians, positive to the right
+    height: float
+    field_of_view: float  # radians, horizontal
+    horizon: float  # as a share of the frame's height
+
+
+@dataclass
+class Scene:
+    parties: list[list[Agent]]  # the agents of each activity
+    bystanders: list[Agent]  # parked cars and standing people, which carry no label
+    buildings: np.ndarray  # (n, 8): x, y, width, depth, height and RGB
+    palette: dict[str, np.ndarray]
+    camera: Camera
+
+
+def make_scene(activities: Sequence[Activity], ego: int, frames: int, rng: np.random.Generator) -> Scene:
+    time = np.linspace(0, 1, frames)
+    parties = []
+    early = rng.choice([-1, 1])
+    for activity in activities:
+        kind, group = activity.agent[0], activity.agent.endswith("+")
+        midway = rng.uniform(0.38, 0.62)
+        if activity._replace(agent=kind if group else f"{kind}+") in activities:
+            # Side by side, a single agent and a group on one route would be one larger group.
+            midway = 0.5 + 0.24 * (early if group else -early)
+        move = _walk if kind == "P" else _drive
+        parties.append(move(activity, int(rng.integers(2, 4)) if group else 1, time - midway, rng))
+    return Scene(parties, _bystanders(frames, rng), _buildings(rng), _palette(rng), _camera(ego, time, rng))
+
+
+def _agent(kind: str, track: np.ndarray, heading: np.ndarray, rng: np.random.Generator) -> Agent:
+    heading = np.broadcast_to(heading / np.linalg.norm(heading, axis=-1, keepdims=True), track.shape)
+    colour = rng.permutation([rng.uniform(170, 255), rng.uniform(0, 255), rng.uniform(0, 90)])
+    return Agent(kind, track, heading, colour, rng.uniform(0.9, 1.1))
+
+
+def right_of(direction: np.ndarray) -> np.ndarray:
+    return np.array([direction[1], -direction[0]])
+
+
+def _drive(activity: Activity, count: int, time: np.ndarray, rng: np.random.Generator) -> list[Agent]:
+    """Vehicles in single file, whose middle passes the junction's centre at time 0."""
+    inward, outward = -np.array(ROADS[activity.origin]), np.array(ROADS[activity.destination])
+    lane = _LANE + rng.uniform(-0.4, 0.4)
+    enter = lane * right_of(inward) - CROSSING * inward
+    leave = lane * right_of(outward) + CROSSING * outward
+    corner = enter + inward * np.dot(leave - enter, inward) * (0.5 if inward @ outward else 1)
+    u = np.linspace(0, 1, 13)[:, None]
+    bend = (1 - u) ** 2 * enter + 2 * u * (1 - u) * corner + u**2 * leave
+    path = np.vstack([enter - _FAR * inward, bend, leave + _FAR * outward])
+    along = np.concatenate([[0], np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()])
+
+    def at(distance: np.ndarray) -> np.ndarray:
+        return np.stack([np.interp(distance, along, path[:, axis]) for axis in (0, 1)], -1)
+
+    kind = activity.agent[0]
+    speed, gap = rng.uniform(26, 34), rng.uniform(0.9, 1.15) * (5.6 if kind == "C" else 3.4)
+    distances = [along[-1] / 2 + speed * time + gap * (place - (count - 1) / 2) for place in range(count)]
+    return [_agent(kind, at(distance), at(distance + 1) - at(distance - 1), rng) for distance in distances]
+
+
+def _walk(activity: Activity, count: int, time: np.ndarray, rng: np.random.Generator) -> list[Agent]:
+    """People who wait at one corner, are midway across the road at time 0, and stop at the next corner."""
+    start, end = (CROSSING * np.array(CORNERS[place]) for place in (activity.origin, activity.destination))
+    forward = (end - start) / np.linalg.norm(end - start)
+    track = start + (end - start) * np.clip(0.5 + time / rng.uniform(0.7, 0.95), 0, 1)[:, None]
+    side = right_of(forward) * rng.choice([-1, 1])
+    places = np.arange(count) - (count - 1) / 2
+    offsets = [place * (1.3 * forward + 0.9 * side) + rng.uniform(-0.3, 0.3, 2) for place in places]
+    return [_agent("P", track + offset, forward, rng) for offset in offsets]
+
+
+def _bystanders(frames: int, rng: np.random.Generator) -> list[Agent]:
+    agents = []
+    for kind in rng.choice(["C", "P"], rng.integers(0, 5)):
+        road = np.array(ROADS[rng.choice(["Z2", "Z3", "Z4"])])
+        kerb = rng.choice([-1, 1]) * (ROAD_EDGE + (1.0 if kind == "C" else rng.uniform(1, 3.5)))
+        position = road * rng.uniform(10, 22) + right_of(road) * kerb
+        agents.append(_agent(str(kind), np.tile(position, (frames, 1)), road, rng))
+    return agents
+
+
+def _buildings(rng: np.random.Generator) -> np.ndarray:
+    """Blocks beyond the cross street, where they hide no road."""
+    rows = []
+    for side in (-1, 1):
+        edge = PAVEMENT_EDGE + rng.uniform(1, 4)
+        for width, depth, height in rng.uniform((8, 8, 5), (18, 14, 14), (2, 3)):
+            front = PAVEMENT_EDGE + rng.uniform(1, 5)
+            colour = rng.uniform(90, 190) + rng.uniform(-25, 25, 3)
+            rows.append([side * (edge + width / 2), front + depth / 2, width, depth, height, *colour])
+            edge += width + rng.uniform(0, 5)
+    return np.array(rows)
+
+
+def _palette(rng: np.random.Generator) -> dict[str, np.ndarray]:
+    light = rng.uniform(0.75, 1.15)
+    colours = {
+        "sky": (160, 190, 220),
+        "grass": (90, 125, 80),
+        "pavement": (145, 140, 135),
+        "road": (85, 85, 90),
+        "paint": (170, 170, 165),
+    }
+    return {name: light * np.array(colour) + rng.uniform(-10, 10, 3) for name, colour in colours.items()}
+
+
+def _camera(ego: int, time: np.ndarray, rng: np.random.Generator) -> Camera:
+    """The ego vehicle waits, or drives up to the junction and begins its turn as the clip ends."""
+    turn = ROADS[EGO_ACTIONS[ego]][0]
+    advance = rng.uniform(2.5, 4) if ego else 0
+    y = -rng.uniform(13, 15) + advance * (time - 0.6)
+    x = rng.uniform(0.5, 2) + 0.8 * turn * time**3
+    yaw = np.radians(rng.uniform(-3, 3) + turn * rng.uniform(10, 18) * time**3)
+    return Camera(
+        np.stack([x, y], -1),
+        yaw,
+        rng.uniform(3.6, 4.2),
+        np.radians(rng.uniform(104, 112)),
+        rng.uniform(0.17, 0.23),
+    )

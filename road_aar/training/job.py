@@ -1,0 +1,66 @@
+"""A model to train and its run folder, whatever kind of model it is. No torch."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from road_aar.config.base import BaseConfig
+from road_aar.errors import UserError, listing
+from road_aar.runtime import distributed
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.run_record import describe, require_same
+
+log = logging.getLogger(__name__)
+
+Inputs = dict[str, str | None]  # fingerprints of what a run depends on, by the name that an error gives them
+
+
+@dataclass
+class BaseJob[C: BaseConfig]:
+    config: C
+    run: RunFolder
+    keep: tuple[int, ...] = ()  # epochs to save beside those of `train.keep_every`
+
+    @property
+    def name(self) -> str:
+        return self.run.path.resolve().name
+
+    @property
+    def last_model(self) -> Path:
+        return self.run.model_file(self.config.train.epochs)
+
+    @property
+    def finished(self) -> bool:
+        return self.last_model.exists()
+
+    def keeps(self, epoch: int) -> bool:
+        return epoch in self.keep or epoch == self.config.train.epochs or epoch % self.config.train.keep_every == 0
+
+    def require_resumable(self, inputs: Inputs) -> None:
+        require_same(self.run, self.config, inputs)
+        kept = self.run.kept_epochs()
+        if passed := [epoch for epoch in self.keep if epoch < max(kept, default=0) and epoch not in kept]:
+            raise UserError(f"{self.run.path} did not keep epoch {listing(passed)}. It has {listing(kept, 20)}.")
+
+
+@contextmanager
+def claimed[J: BaseJob[Any]](jobs: Sequence[J], inputs: Callable[[J], Inputs]) -> Iterator[list[J]]:
+    """The jobs that have work left, with their folders locked and described."""
+
+    def claim() -> list[J]:
+        for job in jobs:
+            job.require_resumable(inputs(job))
+            if job.finished:
+                log.info("%s is trained already.", job.name)
+        left = [job for job in jobs if not job.finished]
+        for job in left:
+            locks.enter_context(job.run.locked())
+            job.require_resumable(inputs(job))  # again, now that nobody else can write
+            describe(job.run, job.config, inputs(job))
+        return left
+
+    with ExitStack() as locks:
+        yield distributed.on_main(claim)

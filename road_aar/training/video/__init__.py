@@ -1,0 +1,1 @@
+"""What only video models need for training."""
