@@ -4,7 +4,7 @@ backbones:
   x3d:
     config: x3d_best
     lengths: [16, 32]
-    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    branches: [all]  # for TACO: standard, and single and grouped vehicles and pedestrians
     epochs: [50, 55, 60]
     average: true
 student:

@@ -4,7 +4,7 @@ backbones:
   tiny:
     config: tiny
     lengths: [8, 9]
-    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    branches: [all]  # for TACO: standard, and single and grouped vehicles and pedestrians
     epochs: [7, 8]
     # There are no pretrained weights, so the other members start from the first standard model and share its trunk.
     warm_start:

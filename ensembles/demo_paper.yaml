@@ -11,7 +11,7 @@ backbones:
       loss: {ego: 0.5, absent_attention: 1, background: 0.5, enlarge_attention: true, auxiliary: 0}
       train: {epochs: 2, lr: 2.0e-3, muon: false, schedule: constant}
     lengths: [8, 6]
-    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    branches: [all]  # for TACO: standard, and single and grouped vehicles and pedestrians
     epochs: [1, 2]
     warm_start:
       epochs: [1]

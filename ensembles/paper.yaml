@@ -8,10 +8,10 @@ backbones:
   x3d:
     config: x3d_m
     lengths: [16, 32, 64]
-    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    branches: [all]  # for TACO: standard, and single and grouped vehicles and pedestrians
     epochs: [60, 70, 80, 90, 100]
   internvideo:
     config: internvideo_b
     lengths: [16]
-    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    branches: [all]  # for TACO: standard, and single and grouped vehicles and pedestrians
     epochs: [60, 70, 80, 90, 100]

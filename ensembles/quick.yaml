@@ -10,5 +10,5 @@ backbones:
       augment: {epochs: 40}
       train: {epochs: 80, validate_every: 5}
     lengths: [16]
-    branches: [standard, vehicle_single, vehicle_group, pedestrian_single, pedestrian_group]
+    branches: [all]  # for TACO: standard, and single and grouped vehicles and pedestrians
     epochs: [60, 70, 80]

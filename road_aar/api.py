@@ -3,8 +3,9 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from road_aar.config.loading import load_config
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.datasets.opening import open_dataset
 from road_aar.ensemble.members import fused_scores, member_scores
@@ -12,11 +13,10 @@ from road_aar.ensemble.model_set import open_model_set
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.inference import predict as predicting
 from road_aar.pipeline.run import train_one
-from road_aar.scoring.intervals import compare
+from road_aar.scoring.evaluation import compare
 from road_aar.scoring.scores import Scores, read_scores
 from road_aar.storage.files import user_path
 from road_aar.storage.run_folder import model_file
-from road_aar.training.video.jobs import config_to_train
 
 if TYPE_CHECKING:
     from road_aar.pipeline.recognizer import Recogniser
@@ -38,23 +38,35 @@ def load(
     return Recogniser(model_set, precision, seconds)
 
 
+class DataOptions(TypedDict, total=False):
+    """The keywords of every function that takes `data`. They are the options of the same names."""
+
+    splits: Place | None
+    fold: str | None
+    labels: str | int | None
+    skip_missing: bool
+
+
 def train(
     config: Place,
     data: Place,
     out: Place,
     overrides: Sequence[str] = (),
     *,
-    splits: Place | None = None,
     precision: str = "auto",
+    **options: Unpack[DataOptions],
 ) -> Path:
     """Train or resume one model, and give its file. `config` is a config, or a saved model to fine-tune."""
-    train_one(config_to_train(os.fspath(config), overrides), _dataset(data, splits), user_path(out), precision)
+    dataset = _dataset(data, **options)
+    train_one(load_config(os.fspath(config), overrides, dataset.settings), dataset, user_path(out), precision)
     return model_file(user_path(out))
 
 
-def predict(model: Place, data: Place, split: str, *, splits: Place | None = None, precision: str = "auto") -> Scores:
+def predict(
+    model: Place, data: Place, split: str, *, precision: str = "auto", **options: Unpack[DataOptions]
+) -> Scores:
     """One model's scores for a split."""
-    return predicting.predict(model_file(user_path(model)), _dataset(data, splits), split, precision=precision)
+    return predicting.predict(model_file(user_path(model)), _dataset(data, **options), split, precision=precision)
 
 
 def fuse(
@@ -64,21 +76,27 @@ def fuse(
     split: str,
     overrides: Sequence[str] = (),
     *,
-    splits: Place | None = None,
     precision: str = "auto",
+    **options: Unpack[DataOptions],
 ) -> Scores:
     """A trained ensemble's scores for a split, as `road-aar ensemble` gives them."""
-    dataset = _dataset(data, splits)
-    loaded = load_recipe(os.fspath(recipe), overrides, dataset.classes)
+    dataset = _dataset(data, **options)
+    loaded = load_recipe(os.fspath(recipe), overrides, dataset.settings)
     return fused_scores(loaded, member_scores(loaded, user_path(runs), dataset, split, precision), split)
 
 
-def evaluate(scores: Scores | Place, data: Place, split: str, *, splits: Place | None = None) -> dict[str, Any]:
+def evaluate(scores: Scores | Place, data: Place, split: str, **options: Unpack[DataOptions]) -> dict[str, Any]:
     """`mAP`, its `interval`, `mAP@C` to `mAP@P+`, and `AP` by class."""
-    return compare(
-        [scores if isinstance(scores, Scores) else read_scores(user_path(scores))], _dataset(data, splits), split
-    )[0]
+    loaded = scores if isinstance(scores, Scores) else read_scores(user_path(scores))
+    return compare([loaded], _dataset(data, **options), split)[0]
 
 
-def _dataset(data: Place, splits: Place | None) -> Dataset:
-    return open_dataset(user_path(data), user_path(splits) if splits else None)
+def _dataset(
+    data: Place,
+    splits: Place | None = None,
+    fold: str | None = None,
+    labels: str | int | None = None,
+    skip_missing: bool = False,
+) -> Dataset:
+    folder, release = user_path(splits) if splits else None, str(labels) if labels else None
+    return open_dataset(user_path(data), folder, fold=fold, label_release=release, skip_missing=skip_missing)

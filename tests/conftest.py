@@ -46,8 +46,9 @@ def offline(request, monkeypatch, tmp_path_factory):
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(empty))
     monkeypatch.setenv("TORCH_HOME", str(empty))
-    monkeypatch.setattr("road_aar.data.datasets.taco_files.user_cache_path", lambda name: empty / name)
-    monkeypatch.setattr("road_aar.data.datasets.taco_files.OFFICIAL_URL", (empty / "absent").as_uri())
+    for module in ("data.datasets.published_files", "training.video.feature_cache"):
+        monkeypatch.setattr(f"road_aar.{module}.user_cache_path", lambda name: empty / name)
+    monkeypatch.setattr("road_aar.data.datasets.published_files.HOST", (empty / "absent").as_uri())
     monkeypatch.setattr("road_aar.models.backbones.x3d.MODEL_ZOO", (empty / "absent").as_uri())
 
 
@@ -83,3 +84,17 @@ def finished(scenes, tmp_path_factory):
 def kinetics_file(tmp_path_factory):
     """Random weights in the layout of X3D_M.pyth."""
     return write_x3d_m(tmp_path_factory.mktemp("zoo") / "X3D_M.pyth")
+
+
+@pytest.fixture(scope="session")
+def small_vjepa2(tmp_path_factory):
+    """The folder of a small V-JEPA 2 with random weights, as transformers saves one."""
+    import torch
+    from transformers import VJEPA2Config, VJEPA2Model
+
+    torch.manual_seed(0)
+    predictor = {"pred_hidden_size": 12, "pred_num_attention_heads": 1, "pred_num_hidden_layers": 1}
+    shape = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "crop_size": 96}
+    folder = tmp_path_factory.mktemp("vjepa2")
+    VJEPA2Model(VJEPA2Config(**shape, **predictor, initializer_range=0.15)).save_pretrained(folder)
+    return folder

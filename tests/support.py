@@ -2,12 +2,14 @@
 
 import importlib.util
 import json
+import shutil
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from road_aar.data.clips import clip_folder
@@ -79,3 +81,15 @@ def encode(path, frames, codec="libx264", rate=10, *, pixels="yuv420p", stamps=N
 
 def lossless(path, frames, rate):
     return encode(path, frames, "libx264rgb", rate, pixels="rgb24", qp="0")
+
+
+def publish(monkeypatch, server, release, files):
+    """Serve copies of `files` as those of an official release."""
+    (server / release.folder).mkdir(parents=True)
+    for file in files:
+        shutil.copy(file, server / release.folder)
+    monkeypatch.setattr("road_aar.data.datasets.published_files.HOST", server.as_uri())
+
+
+def weights_of(run):
+    return safetensors.torch.load_file(model_file(run))

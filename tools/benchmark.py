@@ -14,7 +14,7 @@ import torch
 import yaml
 
 from road_aar.cli.messages import table
-from road_aar.labels.atomic_activities import BRANCHES
+from road_aar.labels.space import TACO_LABELS
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
 from road_aar.runtime import devices, resources
@@ -27,7 +27,7 @@ GPU = torch.cuda.is_available()
 # Such a clip has three windows of 16, with no frame in common. TACO's share some, which would favour the product.
 FRAMES, WINDOWS = 48, 3
 EPOCHS = 5
-CLASS_COUNTS = [len(classes) for classes in BRANCHES.values()]
+CLASS_COUNTS = [len(TACO_LABELS.branch_classes(name)) for name in TACO_LABELS.branch_names]
 WORKS = ("predict", "train", "branches", "ensemble")
 
 
@@ -42,7 +42,7 @@ class Bench:
         self.settings = [f"input.upsample={upsample}", f"model.weights={self.weights}", "train.epochs=1"]
         self.settings += [f"train.batch_size={self.batch}", "train.calibration_clips=1"]
         self.recipe = folder / "recipe.yaml"
-        self.recipe.write_text(yaml.safe_dump({"backbones": {"x3d": {"config": "x3d_m", "branches": list(BRANCHES)}}}))
+        self.recipe.write_text(yaml.safe_dump({"backbones": {"x3d": {"config": "x3d_m", "branches": ["all"]}}}))
 
     def baseline(self, work: str, batches: int, classes: list[int]) -> Measured:
         words = ["--data", self.data.root, "--weights", self.weights, "--upsample", self.upsample]

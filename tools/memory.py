@@ -15,8 +15,8 @@ from road_aar.config.video import Config
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.models.activation_checkpointing import kept_bytes
 from road_aar.models.batch_norm_folding import folded
+from road_aar.models.build import build_model
 from road_aar.models.losses import action_slot_losses
-from road_aar.models.video_model import ActionSlot
 from road_aar.runtime import devices
 from road_aar.runtime.peak_memory import PeakMemory
 
@@ -24,7 +24,7 @@ from road_aar.runtime.peak_memory import PeakMemory
 def step_gigabytes(config: Config, card_gigabytes: float) -> tuple[float, bool]:
     """In bfloat16, with a GPU's pass size; and whether a card of this size gets activation checkpointing."""
     clips, length = config.train.batch_size, config.input.frames
-    model = ActionSlot(config)
+    model = build_model(config)
     trunk, learning = folded(model.trunk, model.backbone), [each for each in model.parameters() if each.requires_grad]
     gpu_pixels = devices.pixels_per_pass(torch.device("cuda"))
     with FakeTensorMode(allow_non_fake_inputs=True), patch.object(devices, "pixels_per_pass", lambda _: gpu_pixels):

@@ -9,7 +9,7 @@ import torch
 from road_aar.cli.messages import table
 from road_aar.events.batches import Batch
 from road_aar.events.config import load_config
-from road_aar.events.evaluation import build_model
+from road_aar.events.evaluation import build_spiking_model
 from road_aar.events.transforms import ShapeAug
 from road_aar.runtime import devices
 
@@ -61,7 +61,7 @@ def row(name: str) -> list[object]:
     frames = torch.from_numpy(rng.poisson(0.1, (size, config.data.bins, 2, *config.size))).float().to(device)
     theirs, ours = seconds(lambda: plain(frames, largest, rng), 5), seconds(lambda: ShapeAug(largest)(frames, rng), 15)
     # A CPU's step takes time in proportion to the batch, so it is measured on two samples.
-    model, count = build_model(config).to(device), size if device.type == "cuda" else 2
+    model, count = build_spiking_model(config).to(device), size if device.type == "cuda" else 2
     batch = Batch(frames[:count], torch.eye(2).to(device)[[0] * count], [np.array([[10, 20, 90, 70, 1.0]])] * count)
 
     def step() -> torch.Tensor:

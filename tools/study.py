@@ -16,6 +16,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 import road_aar
+from road_aar.config.loading import load_config
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.datasets.opening import open_dataset
 from road_aar.ensemble.distillation import distill, student_config
@@ -23,7 +24,6 @@ from road_aar.ensemble.members import training_jobs
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.pipeline.run import train_members, train_one
 from road_aar.storage.files import read_json, write_json
-from road_aar.training.video.jobs import config_to_train
 from tools.study_tables import Trials, tables
 
 QUIET = ["train.validate_every=1000", "train.keep_every=1000"]  # validation is not part of a method's cost
@@ -44,7 +44,7 @@ def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callabl
         recipe, runs = recipe_of(plan, "demo", seed, *entry.get("set", [])), out / f"demo-{seed}"
         with FileLock(out / f".demo-{seed}.lock"):
             pass  # another process may still be training the teachers
-        config = student_config(recipe, runs)
+        config = student_config(recipe, runs, dataset)
         if not entry.get("teachers", True):
             train_one(config, dataset, folder)
             return
@@ -60,7 +60,7 @@ def work(plan: dict, dataset: Dataset, out: Path) -> Iterator[tuple[str, Callabl
     for name, entry in plan["singles"].items():
         for seed in range(entry.get("seeds", 1)):
             settings = [*QUIET, *plan["set"], *entry.get("set", []), f"train.seed={seed}", *plan["overrides"]]
-            yield f"{name}-{seed}", partial(train_one, config_to_train(plan["config"], settings), dataset)
+            yield f"{name}-{seed}", partial(train_one, load_config(plan["config"], settings), dataset)
     for name, entry in plan["students"].items():
         for seed in range(entry.get("seeds", 1)):
             yield f"{name}-{seed}", partial(student, entry, seed)

@@ -14,7 +14,7 @@ from road_aar.ensemble.members import fused_scores, member_scores, sources
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.ensemble.score_cache import Source, cached_scores
 from road_aar.pipeline.fit import fit_recipe
-from road_aar.scoring.intervals import interval, resampled_maps
+from road_aar.scoring.bootstrap import interval, resampled_maps
 from road_aar.scoring.scores import Scores
 from road_aar.storage.files import read_json
 from road_aar.storage.run_folder import RunFolder, model_file

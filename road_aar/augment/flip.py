@@ -4,19 +4,25 @@ import torch
 from torch import Tensor
 
 from road_aar.augment.targets import Targets
-from road_aar.labels.atomic_activities import EGO_MIRROR, MIRROR, NO_EGO
+from road_aar.labels.space import NO_EGO, LabelSpace
 
 
-def flip(frames: Tensor, targets: Targets, clip: int) -> None:
-    """Mirror one clip of frames, (B, T, H, W, 3), with its masks and labels.
+def flip(frames: Tensor, targets: Targets, clip: int, label_space: LabelSpace) -> None:
+    """Mirror one clip of frames, (B, T, H, W, 3), with its masks and labels."""
+    frames[clip] = frames[clip].flip(2)
+    flip_targets(targets, clip, label_space)
 
-    All 64 labels are mirrored before a branch takes its own, so a branch need not be closed under the flip.
+
+def flip_targets(targets: Targets, clip: int, label_space: LabelSpace) -> None:
+    """Mirror one clip's masks and labels.
+
+    All labels are mirrored before a branch takes its own, so a branch need not be closed under the flip.
     Where a dataset does not label a class, its mirror image is unknown in the flipped clip.
     """
-    frames[clip] = frames[clip].flip(2)
     for masks in (targets.background, targets.known):
         masks[clip] = masks[clip].flip(2)
     for labels in (targets.activities, targets.labelled):
         if labels is not None:
-            labels[clip] = labels[clip, MIRROR]
-    targets.ego[clip] = torch.tensor([*EGO_MIRROR, NO_EGO], device=frames.device).take(targets.ego[clip])
+            labels[clip] = labels[clip, label_space.mirror_columns]
+    ego_mirror = torch.tensor([*label_space.ego_mirror, NO_EGO], device=targets.ego.device)
+    targets.ego[clip] = ego_mirror.take(targets.ego[clip])

@@ -23,6 +23,7 @@ def average(arguments: Namespace) -> None:
     model_file(arguments.run)
     run, out = RunFolder(arguments.run), options.output_file(arguments, ".safetensors")
     epochs = arguments.epochs or [epoch for epoch in run.kept_epochs() if epoch >= 0.6 * max(run.kept_epochs())]
-    average_weights(run, epochs, options.dataset(arguments), out)
+    dataset = options.dataset(arguments)
+    average_weights(run, epochs, dataset, out)
     say(f"Averaged epochs {', '.join(map(str, epochs))}.")
-    model_written(arguments, out)
+    model_written(arguments, dataset, out)

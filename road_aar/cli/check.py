@@ -9,7 +9,6 @@ from road_aar.cli.messages import command, data_options, say, table
 from road_aar.data.audit import SplitAudit, audit, require_disjoint
 from road_aar.data.datasets.base import SPLITS
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import CLASSES
 
 
 def add_command(commands: options.Commands) -> None:
@@ -21,7 +20,8 @@ def add_command(commands: options.Commands) -> None:
 
 def check(arguments: Namespace) -> None:
     """audit a dataset: missing and damaged clips, frame counts, positives per class"""
-    dataset = options.dataset(arguments)
+    # Any one fold of OATS has all clips in its train and test splits.
+    dataset = options.dataset(next(iter(options.for_each_fold(arguments).values()), arguments))
     # With no id list at all, auditing train says what is wrong.
     splits = [split for split in SPLITS if dataset.has_split(split)] or ["train"]
     audits = {split: audit(dataset, split, decode=arguments.decode) for split in splits}
@@ -32,17 +32,16 @@ def check(arguments: Namespace) -> None:
     for split in splits:
         dataset.clips(split)
     if not arguments.json:
-        recipe = "demo" if dataset.synthetic else "paper" if dataset.root.is_dir() else "quick"
         say(
             "The dataset is ready.",
-            f"Next: {command('run', recipe, *data_options(arguments), '--out', 'out')}",
+            f"Next: {command('run', dataset.recipe, *data_options(arguments), '--out', 'out')}",
         )
 
 
 def _report(audits: dict[str, SplitAudit]) -> str:
     positives = {split: found.positives for split, found in audits.items() if found.positives}
-    classes = [[name, *(counts[name] for counts in positives.values())] for name in CLASSES]
-    faults = [f"{split}: {clip_id} has no frames" for split, found in audits.items() for clip_id in found.missing]
+    classes = [[name, *(counts[name] for counts in positives.values())] for name in next(iter(positives.values()), ())]
+    faults = [f"{split}: {reason}" for split, found in audits.items() for reason in found.why_missing]
     faults += [f"{split}: {message}" for split, found in audits.items() for message in found.damaged]
     summary = [
         [

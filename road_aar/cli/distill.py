@@ -24,4 +24,4 @@ def distill(arguments: Namespace) -> None:
     unlabelled = find_clips(arguments.unlabelled) if arguments.unlabelled else []
     require_writable(arguments.out)
     train_student(recipe, arguments.runs, dataset, arguments.out, unlabelled, arguments.precision)
-    model_written(arguments, model_file(arguments.out))
+    model_written(arguments, dataset, model_file(arguments.out))

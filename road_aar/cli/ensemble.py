@@ -21,4 +21,4 @@ def ensemble(arguments: Namespace) -> None:
     scores = fused_scores(recipe, members, arguments.split)
     scores.about["occlusion"] = arguments.occlude
     distributed.on_main(lambda: scores.write(out))
-    scores_written(arguments, scores.about)
+    scores_written(arguments, dataset, scores.about)

@@ -5,9 +5,10 @@ from argparse import Namespace
 from typing import Any
 
 from road_aar.cli import options
-from road_aar.cli.messages import say, table
-from road_aar.labels.atomic_activities import AGENTS, ROUTES, Activity
-from road_aar.scoring.intervals import compare
+from road_aar.cli.messages import folds_summary, metrics_summary, say, table
+from road_aar.labels.factors import factors_of
+from road_aar.labels.space import LabelSpace
+from road_aar.scoring.evaluation import compare, evaluate_folds
 from road_aar.scoring.metrics import caveats
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.files import user_path
@@ -15,23 +16,46 @@ from road_aar.storage.files import user_path
 
 def add_command(commands: options.Commands) -> None:
     parser = options.add_command(commands, "evaluate", evaluate)
-    parser.add_argument("scores", type=user_path, nargs="+", metavar="SCORES", help="one or more .npz files")
+    parser.add_argument(
+        "scores",
+        type=user_path,
+        nargs="+",
+        metavar="SCORES",
+        help="one or more .npz files; for OATS without --fold, one of each fold",
+    )
     options.add_data(parser, split=True, frames=False)
     options.add_json(parser)
 
 
 def evaluate(arguments: Namespace) -> None:
     """mAP, per agent and per class, or a comparison of several files; needs labels, not frames"""
-    results = compare([read_scores(path) for path in arguments.scores], options.dataset(arguments), arguments.split)
+    files = [read_scores(path) for path in arguments.scores]
+    if folds := options.for_each_fold(arguments):
+        result = evaluate_folds(files, {fold: options.dataset(each) for fold, each in folds.items()}, arguments.split)
+        return say(json.dumps(result) if arguments.json else folds_summary(result))
+    dataset = options.dataset(arguments)
+    results = compare(files, dataset, arguments.split)
     result = results[0]
     if arguments.json:
         return say(json.dumps(results if len(results) > 1 else result))
     if len(results) > 1:
         return say(_comparison(results))
-    rows = [
-        ["-".join(route), *(result["AP"].get(Activity(*route, agent).name) for agent in AGENTS)] for route in ROUTES
+    interval = f"95% interval of the mAP: {_span(result['interval'])}."
+    say(*_tables_of_classes(result["AP"], dataset.label_space), metrics_summary(result), interval)
+
+
+def _tables_of_classes(precisions: dict[str, float | None], label_space: LabelSpace) -> list[str]:
+    """Atomic activities by route and agent, and custom classes in a list."""
+    by_route: dict[str, dict[str, float | None]] = {}
+    for name, precision in precisions.items():
+        if factors := factors_of(name):
+            by_route.setdefault("-".join(factors.route), {})[factors.agent] = precision
+    agents = list(label_space.classes_by_agent())
+    atomic = [[route, *map(row.get, agents)] for route, row in by_route.items()]
+    custom = [[name, precision] for name, precision in precisions.items() if not factors_of(name)]
+    return [
+        table([header, *rows]) + "\n" for header, rows in ((["AP", *agents], atomic), (["class", "AP"], custom)) if rows
     ]
-    say(table([["AP", *AGENTS], *rows]), "", summary(result), f"95% interval of the mAP: {_span(result['interval'])}.")
 
 
 def _span(interval: list[float] | None, sign: str = "") -> str | None:
@@ -54,11 +78,3 @@ def _comparison(results: list[dict[str, Any]]) -> str:
     return "\n".join(
         [table([["file", "mAP", "95% interval", "minus the first", "95% interval"], *rows]), basis, *notes]
     )
-
-
-def summary(result: dict[str, Any]) -> str:
-    keys = ["mAP", *(f"mAP@{agent}" for agent in AGENTS)]
-    basis = (
-        f"{result['clips']} {result['split']} clips, by {result['label_file']} (SHA-256 {result['label_sha256'][:12]})."
-    )
-    return "\n".join([table([keys, [result[key] for key in keys]]), basis, *caveats(result)])

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from road_aar.cli import options
 from road_aar.cli.messages import command, say
-from road_aar.config.video import LABELLED_SPLITS
+from road_aar.config.video import TRAINABLE_SPLITS
 from road_aar.storage.files import user_path
 
 
@@ -15,8 +15,8 @@ def add_command(commands: options.Commands) -> None:
     parser.add_argument(
         "--trained-on",
         nargs="+",
-        choices=LABELLED_SPLITS,
-        default=list(LABELLED_SPLITS),
+        choices=TRAINABLE_SPLITS,
+        default=list(TRAINABLE_SPLITS),
         help="the file does not say; by default train and val, as for the published scores",
     )
 

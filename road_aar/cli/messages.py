@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from road_aar.data.datasets.base import Dataset
 from road_aar.runtime import distributed
 from road_aar.scoring.metrics import caveats
 
@@ -21,20 +22,43 @@ def command(*words: object) -> str:
 
 def data_options(arguments: argparse.Namespace, *, frames: bool = True) -> list[object]:
     """The dataset's options, for the next command."""
-    splits = ["--splits", arguments.splits] if arguments.splits else []
+    given = {
+        "--data": arguments.data,
+        "--splits": arguments.splits,
+        "--fold": arguments.fold,
+        "--labels": arguments.labels,
+    }
     skip = ["--skip-missing"] if frames and getattr(arguments, "skip_missing", False) else []
-    return ["--data", arguments.data, *splits, *skip]
+    return [*(word for option, value in given.items() if value for word in (option, value)), *skip]
 
 
-def scores_written(arguments: argparse.Namespace, about: dict[str, Any]) -> None:
+def scores_written(arguments: argparse.Namespace, dataset: Dataset, about: dict[str, Any]) -> None:
     where = [arguments.out, *data_options(arguments, frames=False), "--split", arguments.split]
-    following = ["submit", *where, "--out", "submission.zip"] if arguments.split == "test" else ["evaluate", *where]
+    to_submit = arguments.split == "test" and not dataset.has_labels("test")
+    following = ["submit", *where, "--out", "submission.zip"] if to_submit else ["evaluate", *where]
     say(*caveats(about), f"Wrote {arguments.out}", f"Next: {command(*following)}")
 
 
-def model_written(arguments: argparse.Namespace, path: Path) -> None:
-    where = [*data_options(arguments), "--split", "val", "--out", path.with_name("val.npz")]
+def model_written(arguments: argparse.Namespace, dataset: Dataset, path: Path) -> None:
+    split = dataset.scoring_split
+    where = [*data_options(arguments), "--split", split, "--out", path.with_name(f"{split}.npz")]
     say(f"Wrote {path}", f"Next: {command('predict', arguments.out, *where)}")
+
+
+def metrics_summary(result: dict[str, Any]) -> str:
+    keys = [key for key in result if key.startswith("mAP")]
+    basis = (
+        f"{result['clips']} {result['split']} clips, by {result['label_file']} (SHA-256 {result['label_sha256'][:12]})."
+    )
+    return "\n".join([table([keys, [result[key] for key in keys]]), basis, *caveats(result)])
+
+
+def folds_summary(result: dict[str, Any]) -> str:
+    keys, folds = [key for key in result if key.startswith("mAP")], result["folds"]
+    rows = [[fold, each["clips"], *(each[key] for key in keys)] for fold, each in folds.items()]
+    mean = ["mean", "", *(result[key] for key in keys)]
+    notes = [f"{fold}: {line}" for fold, each in folds.items() for line in caveats(each)]
+    return "\n".join([table([["fold", "clips", *keys], *rows, mean]), *notes])
 
 
 def duration(seconds: float) -> str:

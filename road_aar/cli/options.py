@@ -5,7 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from road_aar.data.datasets.base import SPLITS, Dataset
+from road_aar.data.datasets.oats import FOLDS, is_oats
 from road_aar.data.datasets.opening import open_dataset
+from road_aar.data.datasets.published_files import TACO_LABEL_RELEASES
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.errors import UserError
 from road_aar.inference.views import OCCLUSIONS
@@ -26,16 +28,24 @@ def add_data(
     parser: argparse.ArgumentParser, *, split: bool = False, frames: bool = True, required: bool = True
 ) -> None:
     parser.add_argument(
-        "--data", type=user_path, required=required, metavar="ROOT", help="a folder in TACO's layout, or a CSV"
+        "--data",
+        type=user_path,
+        required=required,
+        metavar="ROOT",
+        help="the folder of TACO, nuScenes or OATS, or a CSV",
     )
     parser.add_argument("--splits", type=user_path, metavar="DIR", help="the folder of the split files (default: ROOT)")
+    parser.add_argument("--fold", choices=FOLDS, help="for OATS: the fold that is the test split")
+    parser.add_argument(
+        "--labels", choices=TACO_LABEL_RELEASES, help="for TACO: a later release of the labels, with the test split's"
+    )
     if split:
         parser.add_argument("--split", choices=SPLITS, required=True)
     if frames:
         parser.add_argument(
             "--skip-missing",
             action="store_true",
-            help="go on without clips that have no frames: they are scored with each class's training frequency",
+            help="go on without clips that lack frames: they are scored with each class's training frequency",
         )
 
 
@@ -53,7 +63,7 @@ def add_recipe(parser: argparse.ArgumentParser, *, runs: bool = False, split: bo
 
 def recipe_and_dataset(arguments: argparse.Namespace) -> tuple[Recipe, Dataset]:
     opened = dataset(arguments)
-    return load_recipe(arguments.recipe, arguments.overrides, opened.classes), opened
+    return load_recipe(arguments.recipe, arguments.overrides, opened.settings), opened
 
 
 def add_out(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
@@ -77,7 +87,20 @@ def add_json(parser: argparse._ActionsContainer) -> None:
 
 
 def dataset(arguments: argparse.Namespace) -> Dataset:
-    return open_dataset(arguments.data, arguments.splits, skip_missing=getattr(arguments, "skip_missing", False))
+    return open_dataset(
+        arguments.data,
+        arguments.splits,
+        fold=arguments.fold,
+        label_release=arguments.labels,
+        skip_missing=getattr(arguments, "skip_missing", False),
+    )
+
+
+def for_each_fold(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
+    """For OATS without --fold: the same arguments with each fold. Otherwise empty."""
+    if arguments.fold or not is_oats(arguments.data):
+        return {}
+    return {fold: argparse.Namespace(**vars(arguments) | {"fold": fold}) for fold in FOLDS}
 
 
 def output_file(arguments: argparse.Namespace, *suffixes: str) -> Path:

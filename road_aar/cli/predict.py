@@ -37,4 +37,4 @@ def predict(arguments: Namespace) -> None:
         occlusion=arguments.occlude,
     )
     distributed.on_main(lambda: scores.write(out))
-    scores_written(arguments, scores.about)
+    scores_written(arguments, dataset, scores.about)

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from road_aar.cli import events, options
 from road_aar.cli.messages import say
+from road_aar.config.loading import load_config
 from road_aar.errors import UserError
-from road_aar.training.video.jobs import config_to_train
 
 
 def add_command(commands: options.Commands) -> None:
@@ -27,6 +27,8 @@ def preview(arguments: Namespace) -> None:
     else:
         from road_aar.report.preview import write_preview
 
-        config = config_to_train(arguments.config, arguments.overrides)
-        write_preview(config, options.dataset(arguments), arguments.clips, out)
+        dataset = options.dataset(arguments)
+        write_preview(
+            load_config(arguments.config, arguments.overrides, dataset.settings), dataset, arguments.clips, out
+        )
     say(f"Wrote {out}", "Next: open it. train.seed=1 shows other clips.")

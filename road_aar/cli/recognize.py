@@ -53,14 +53,14 @@ def add_command(commands: options.Commands) -> None:
 
 def recognize(arguments: Namespace) -> None:
     """name the activities in videos or frame folders"""
-    among = {name for pattern in arguments.find for name in matching(pattern)} if arguments.find else None
     if arguments.threshold is not None and not 0 <= arguments.threshold <= 1:
         raise UserError(f"--threshold is {arguments.threshold}, but must be from 0 to 1.")
     clips = [clip for path in arguments.videos for clip in find_clips(path, reader=arguments.reader)]
     if arguments.attention:
         _require_one_new_video(arguments, len(clips))
     model = api.load(arguments.model, runs=arguments.runs, precision=arguments.precision, seconds=arguments.segment)
-    if among and among.isdisjoint(model.classes):
+    among = {name for pattern in arguments.find or () for name in matching(pattern, model.classes)} or None
+    if arguments.find and not among:
         raise UserError(f"The model has none of those activities. It has {listing(model.classes, 20)}.")
     fps = model.rate(arguments.fps)
     found: Found = []

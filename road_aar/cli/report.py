@@ -15,7 +15,7 @@ def add_command(commands: options.Commands) -> None:
         "paths", type=user_path, nargs="+", metavar="PATH", help="the folder of `run`, run folders or scores files"
     )
     options.add_data(parser, frames=False, required=False)
-    parser.add_argument("--split", choices=SPLITS, default="val", help="default: %(default)s")
+    parser.add_argument("--split", choices=SPLITS, help="default: val, or test if only that is labelled")
     parser.add_argument(
         "--out", type=user_path, default=Path("report.html"), metavar="HTML", help="default: %(default)s"
     )
@@ -26,7 +26,8 @@ def report(arguments: Namespace) -> None:
     from road_aar.report.page import write_report
 
     out = options.output_file(arguments, ".html")
-    write_report(arguments.paths, options.dataset(arguments) if arguments.data else None, arguments.split, out)
+    dataset = options.dataset(arguments) if arguments.data else None
+    write_report(arguments.paths, dataset, arguments.split or (dataset.scoring_split if dataset else "val"), out)
     say(
         f"Wrote {out}", "Next: open it in a browser." + ("" if arguments.data else " With --data, it shows scores too.")
     )

@@ -4,8 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from road_aar.cli import options
-from road_aar.cli.evaluate import summary
-from road_aar.cli.messages import command, duration, say, table
+from road_aar.cli.messages import command, duration, folds_summary, metrics_summary, say, table
 from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.members import choose_jobs, training_jobs
 from road_aar.ensemble.recipe import Recipe
@@ -14,6 +13,8 @@ from road_aar.pipeline import run as pipeline
 from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
 from road_aar.runtime import distributed
 from road_aar.runtime.progress import progress
+from road_aar.scoring.evaluation import over_folds
+from road_aar.storage.files import write_json
 from road_aar.training.video.jobs import Job, LabelledClips
 from road_aar.training.video.train import in_groups
 
@@ -32,6 +33,23 @@ def add_command(commands: options.Commands) -> None:
 
 def run(arguments: Namespace) -> None:
     """check, train, ensemble, evaluate and submit; skips what is done"""
+    if not (folds := options.for_each_fold(arguments)):
+        _run_one(arguments)
+        return
+    results = {}
+    for fold, of_fold in folds.items():
+        say(f"Fold {fold}")
+        of_fold.out = arguments.out / fold
+        if metrics := _run_one(of_fold):
+            results[fold] = metrics
+    if results:
+        mean, path = over_folds(results), arguments.out / "metrics.json"
+        distributed.on_main(lambda: write_json(path, mean))
+        say("", folds_summary(mean), f"Wrote {path}")
+
+
+def _run_one(arguments: Namespace) -> dict[str, Any] | None:
+    """Gives the metrics, if the run goes as far as those."""
     recipe, dataset = options.recipe_and_dataset(arguments)
     if arguments.dry_run:
         _dry_run(recipe, dataset, arguments)
@@ -42,31 +60,35 @@ def run(arguments: Namespace) -> None:
             *(f"Wrote {job.run.path}" for job in jobs), "Next, once all are trained: the same command without --member."
         )
     else:
-        run_recipe(recipe, dataset, arguments)
+        return run_recipe(recipe, dataset, arguments)
+    return None
 
 
-def run_recipe(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
+def run_recipe(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> dict[str, Any]:
     from road_aar.report.page import write_report
 
-    out = arguments.out
+    out, split = arguments.out, dataset.scoring_split
     metrics = pipeline.run(recipe, dataset, out, arguments.precision)
     report = out / "report.html"
-    distributed.on_main(lambda: write_report([out], dataset, "val", report))
+    distributed.on_main(lambda: write_report([out], dataset, split, report))
     wrote = [path for path in (out / "submission.zip", report) if path.exists()]
+    clip = dataset.clips(split)[0]
     say(
         _comparison(metrics),
-        summary(metrics),
+        metrics_summary(metrics),
         f"Wrote {listing(wrote)}, and in that folder metrics.json, scores/ and runs/.",
-        f"Next: {command('recognize', out, dataset.clips('val')[0].path)}",
+        f"Next: {command('recognize', out, 'VIDEO' if dataset.stretches_frames else clip.path)}",
     )
+    return metrics
 
 
 def _comparison(metrics: dict[str, Any]) -> str:
     last = {row["member"]: row for row in metrics["members"]}.values()
     keys = ["member", "epoch", "classes", "mAP", "standard_mAP", "ensemble_mAP"]
-    header = ["val mAP on own classes", "epoch", "classes", "model", "standard", "ensemble"]
+    header = [f"{metrics['split']} mAP on own classes", "epoch", "classes", "model", "standard", "ensemble"]
     lines = ["", table([header, *([row[key] for key in keys] for row in last)]), ""]
-    if whole := [row for row in metrics["members"] if row["classes"] == len(metrics["AP"])]:
+    whole = [row for row in metrics["members"] if row["classes"] == len(metrics["AP"])]
+    if whole and metrics["split"] == "val":  # no model is picked by its test score
         best = max(whole, key=lambda row: row["mAP"])
         lines.append(f"Best single model: {best['mAP']:.3f} ({best['member']}, epoch {best['epoch']})")
     return "\n".join([*lines, f"Ensemble:          {metrics['mAP']:.3f} ({len(metrics['members'])} models)", ""])
@@ -93,14 +115,21 @@ def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
 def _estimate(groups: list[list[Job]], recipe: Recipe, dataset: Dataset, precision: str) -> None:
     from road_aar.pipeline.estimate import estimate
 
-    rows: list[list[object]] = [["trained together", "training", "scoring", "GB per process"]]
+    rows: list[list[object]] = [["trained together", "training", "scoring", "GB per process", "GB of cached features"]]
     total = 0.0
     with progress("timing a few steps", len(groups), "group") as bar:
         for group in groups:
             training = LabelledClips.of(dataset, group[0].config.train.splits)
             cost = estimate(group, training, dataset, recipe, precision)
             times = duration(cost.train_seconds), duration(cost.score_seconds)
-            rows.append([listing((job.name for job in group), 1), *times, f"{cost.gigabytes:.1f}"])
+            rows.append(
+                [
+                    listing((job.name for job in group), 1),
+                    *times,
+                    f"{cost.gigabytes:.1f}",
+                    f"{cost.cache_gigabytes:.1f}",
+                ]
+            )
             total += cost.train_seconds + cost.score_seconds
             bar.update()
     say("", table(rows), f"About {duration(total)} on this hardware, by a few measured steps.")

@@ -19,8 +19,9 @@ def add_command(commands: options.Commands) -> None:
 
 def submit(arguments: Namespace) -> None:
     """write the challenge's zip; needs the id list only"""
-    scores, ids = read_scores(arguments.scores), options.dataset(arguments).ids(arguments.split)
-    write_submission(scores, ids, options.output_file(arguments, ".zip"))
+    scores, dataset = read_scores(arguments.scores), options.dataset(arguments)
+    ids = dataset.ids(arguments.split)
+    write_submission(scores, ids, dataset.label_space.classes, options.output_file(arguments, ".zip"))
     say(
         *caveats(scores.about),
         f"Wrote {arguments.out} with all {len(ids)} {arguments.split} ids, and read it back.",

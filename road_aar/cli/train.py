@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from road_aar.cli import options
 from road_aar.cli.messages import model_written
+from road_aar.config.loading import load_config
 from road_aar.pipeline.run import train_one
 from road_aar.storage.run_folder import model_file
-from road_aar.training.video.jobs import config_to_train
 
 
 def add_command(commands: options.Commands) -> None:
@@ -22,6 +22,7 @@ def add_command(commands: options.Commands) -> None:
 
 def train(arguments: Namespace) -> None:
     """train one model; the same command resumes it"""
-    config = config_to_train(arguments.config, arguments.overrides)
-    train_one(config, options.dataset(arguments), arguments.out, arguments.precision)
-    model_written(arguments, model_file(arguments.out))
+    dataset = options.dataset(arguments)
+    config = load_config(arguments.config, arguments.overrides, dataset.settings)
+    train_one(config, dataset, arguments.out, arguments.precision)
+    model_written(arguments, dataset, model_file(arguments.out))

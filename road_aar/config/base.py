@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 from road_aar.config import yaml_layers
+from road_aar.config.yaml_layers import Layer
 from road_aar.errors import UserError, suggestion
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -47,9 +48,22 @@ class BaseConfig:
         raise NotImplementedError
 
     @classmethod
-    def from_dict(cls, stored: dict[str, dict[str, Any]]) -> Self:
-        """The inverse of `asdict`, for a config that was resolved when it was stored."""
-        return cls(**{section.name: cast(type, section.type)(**stored[section.name]) for section in fields(cls)})
+    def upgraded(cls, layer: Layer) -> Layer:
+        """Settings as an earlier release stored them, in today's form."""
+        return layer
+
+    @classmethod
+    def from_layers(cls, source: str, *layers: Layer) -> Self:
+        """Check and merge layers of settings, of which later ones win. `source` names them in errors."""
+        return yaml_layers.build(cls, source, *map(cls.upgraded, layers))
+
+    @classmethod
+    def from_dict(cls, stored: Layer) -> Self:
+        """The inverse of `asdict`. Sections and keys that were added since it was stored take their defaults."""
+        stored = cls.upgraded(stored)
+        return cls(
+            **{section.name: cast(type, section.type)(**stored.get(section.name, {})) for section in fields(cls)}
+        )
 
     def require(self, ranges: Ranges, choices: Choices) -> None:
         values = yaml_layers.flatten(asdict(self))

@@ -1,18 +1,17 @@
 """The settings of one model. The defaults are the first-place paper's; docs/configuration.md explains them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from road_aar.config import yaml_layers
 from road_aar.config.base import BaseConfig, LoopConfig
-from road_aar.errors import UserError, suggestion
-from road_aar.labels.atomic_activities import BRANCHES, CLASSES, STANDARD
-from road_aar.labels.names import activity_name
+from road_aar.config.yaml_layers import Layer
+from road_aar.errors import UserError
+from road_aar.labels.space import STANDARD, LabelSpace
 from road_aar.storage.limits import MAX_SIDE, MAX_WINDOW
 
-LABELLED_SPLITS = ("train", "val")
+TRAINABLE_SPLITS = ("train", "val")
 
 
 @dataclass
@@ -23,11 +22,12 @@ class ModelConfig:
     trunk: str = "auto"
     train_blocks: int | None = None
     branch: Any = STANDARD
-    labelled: list[str] = field(default_factory=list)  # by a dataset that does not label all classes
+    architecture: dict[str, Any] = field(default_factory=dict)  # of an hf: backbone, from its config.json
 
 
 @dataclass
 class HeadConfig:
+    kind: str = "slots"
     width: int = 256
     dropout: float = 0.5
     factorised_slots: bool = False
@@ -36,11 +36,23 @@ class HeadConfig:
     factorised_places: bool = False
 
 
+class FrameFormat(NamedTuple):
+    """How stored frames become a model's input, before any upsampling."""
+
+    size: tuple[int, int]  # height, width
+    stretch: bool = False  # frames of another shape are distorted, and not cut or padded
+
+
 @dataclass
 class InputConfig:
     frames: int = 16
     size: list[int] = field(default_factory=lambda: [256, 768])
     upsample: int = 2
+    stretch: bool = False
+
+    @property
+    def frame_format(self) -> FrameFormat:
+        return FrameFormat(self.read_size, self.stretch)
 
     @property
     def read_size(self) -> tuple[int, int]:
@@ -83,6 +95,13 @@ class TrainConfig(LoopConfig):
     calibration_clips: int = 64
     checkpointing: bool | None = None
     teacher_views: int = 4
+    windows: int | None = None
+
+
+@dataclass
+class CacheConfig:
+    features: bool = False
+    folder: str | None = None
 
 
 @dataclass
@@ -95,18 +114,39 @@ class Config(BaseConfig):
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    labels: LabelSpace = field(default_factory=LabelSpace)
 
     def __post_init__(self) -> None:
         _validate(self)
 
+    @classmethod
+    def upgraded(cls, layer: Layer) -> Layer:
+        """Format 1 listed the labelled classes as `model.labelled`, which was empty for all 64."""
+        model = layer.get("model")
+        if not isinstance(model, Mapping) or "labelled" not in model:
+            return layer
+        labels = {"labels": {"classes": model["labelled"]}} if model["labelled"] else {}
+        return {**layer, "model": {key: value for key, value in model.items() if key != "labelled"}, **labels}
+
     @property
     def classes(self) -> tuple[str, ...]:
-        labelled = self.model.labelled or CLASSES
-        return tuple(name for name in branch_classes(self.model.branch) if name in labelled)
+        """The classes that this model learns and scores: those of its branch that the dataset labels."""
+        return self.labels.branch_classes(self.model.branch)
 
-    def within(self, classes: Sequence[str]) -> Config:
-        """Without the classes that a dataset does not label, which a model would learn never to see."""
-        return replace(self, model=replace(self.model, labelled=list(classes) if len(classes) < len(CLASSES) else []))
+    @property
+    def augmentation(self) -> AugmentConfig:
+        """`augment`, without the flip if its effect on the labels is not known."""
+        return self.augment if self.labels.mirror_columns else replace(self.augment, flip=0.0)
+
+    @property
+    def trunk_is_fixed(self) -> bool:
+        """Whether training changes neither the trunk's weights nor its statistics."""
+        return self.trunk_mode in ("calibrated", "fixed")
+
+    @property
+    def caches_features(self) -> bool:
+        return self.cache.features and self.trunk_is_fixed
 
     @property
     def trunk_mode(self) -> str:
@@ -117,23 +157,21 @@ class Config(BaseConfig):
             return "fixed"
         return "trained" if self.model.weights == "random" else "calibrated"
 
-
-def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
-    """A built-in config or a YAML file, with `key=value` overrides."""
-    layers = yaml_layers.read_yaml(yaml_layers.find_yaml(name, "configs")), yaml_layers.parse_overrides(overrides)
-    return yaml_layers.build(Config, name, *layers)
-
-
-def branch_classes(branch: object) -> tuple[str, ...]:
-    """The classes of a named branch or of a list of activities, in the challenge's order."""
-    if isinstance(branch, str):
-        if branch not in BRANCHES:
-            raise UserError(f"there is no branch {branch}. {suggestion(branch, BRANCHES)}")
-        return BRANCHES[branch]
-    if not isinstance(branch, list) or not branch:
-        raise UserError("a branch is a name, or a list of activities such as ['Z1-Z4:C+', 'C1-C2:P'].")
-    names = {activity_name(str(name)) for name in branch}
-    return tuple(name for name in CLASSES if name in names)
+    def switched_off(self) -> list[str]:
+        """A line for each setting that is asked for but cannot apply."""
+        no_factors = "since the classes have no agents and routes"
+        lines = []
+        if self.augment.flip and not self.augmentation.flip:
+            lines.append("The flip is off, since labels.yaml has no `mirror` to say which classes it swaps.")
+        if self.head.factorised_slots and not self.labels.has_factors:
+            lines.append(f"Factorised slots are off, {no_factors}. Each class learns a slot of its own.")
+        if self.loss.auxiliary and not self.labels.has_factors:
+            lines.append(f"The auxiliary targets are off, {no_factors}.")
+        if self.loss.ego and not self.labels.ego_classes:
+            lines.append("The ego term is off, since the dataset has no ego labels.")
+        if self.cache.features and not self.caches_features:
+            lines.append("The feature cache is off, since the trunk changes during training.")
+        return lines
 
 
 _RANGES = {
@@ -150,6 +188,7 @@ _RANGES = {
     "augment.shape_size": (0.01, 2),
     **{f"loss.{key}": (0, 1e6) for key in ("activity", "ego", "absent_attention", "background", "positive_weight")},
     "train.backbone_lr_scale": (0, 1e30),
+    "train.windows": (1, 50),
     "train.calibration_clips": (1, 100_000),
 }
 
@@ -160,8 +199,10 @@ def _validate(config: Config) -> None:
     if len(size) != 2 or min(size) < 16 or max(size) * config.input.upsample > MAX_SIDE:
         raise UserError(f"input.size must be [height, width], from 16 to {MAX_SIDE} pixels after upsampling.")
     splits = config.train.splits
-    if not splits or len(set(splits) & set(LABELLED_SPLITS)) != len(splits):
-        raise UserError(f"train.splits is {splits}, but must be [train], [val] or [train,val].")
+    if not splits or len(set(splits) & set(TRAINABLE_SPLITS)) != len(splits):
+        raise UserError(
+            f"train.splits is {splits}, but must be [train], [val] or [train,val]. The test split is for scoring only."
+        )
     if not config.classes:
         raise UserError("the dataset labels none of this model's classes. Set model.branch=standard.")
     if config.model.weights == "random" and not config.model.init and config.trunk_mode != "trained":

@@ -14,7 +14,6 @@ from road_aar.data.datasets.base import Dataset
 from road_aar.data.readers.frames import opened
 from road_aar.data.readers.images import Images
 from road_aar.errors import UserError, listing
-from road_aar.labels.atomic_activities import CLASSES
 from road_aar.runtime import resources
 from road_aar.runtime.progress import progress
 
@@ -27,6 +26,7 @@ _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 class SplitAudit:
     clips: int
     missing: list[str]
+    why_missing: list[str]  # a sentence for each missing clip
     damaged: list[str]  # one message for each file or clip
     frames: dict[str, int]  # min, median and max per clip
     sizes: dict[str, int]  # the number of clips stored at each size
@@ -39,8 +39,9 @@ def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
     clips = dataset.listed(split)
     positives = None
     if split != "test" or dataset.has_labels(split):
-        counts = dataset.labels(split, dataset.ids(split)).activities.sum(0)
-        positives = dict(zip(CLASSES, counts.tolist(), strict=True))
+        classes = dataset.label_space.classes
+        counts = dataset.labels(split, dataset.labelled_ids(split)).of(classes).sum(0)
+        positives = dict(zip(classes, counts.tolist(), strict=True))
     damaged, sound = [], []
     with (
         ThreadPoolExecutor(resources.cores()) as pool,
@@ -57,6 +58,7 @@ def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
     return SplitAudit(
         clips=len(clips),
         missing=[clip.id for clip in sound if not clip.copies],
+        why_missing=[f"{clip.id} {clip.why_missing}" for clip in sound if not clip.copies],
         damaged=damaged,
         frames={"min": min(lengths), "median": median_low(lengths), "max": max(lengths)},
         sizes=dict(Counter("{}x{}".format(*copy.size) for clip in present for copy in clip.copies)),

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from road_aar.data.readers.base import FPS, Source
-from road_aar.data.readers.frames import Size
+from road_aar.data.readers.frames import Size, read_mask, read_segmentation
 from road_aar.data.readers.images import Images
 from road_aar.data.readers.video import SUFFIXES, Video
 from road_aar.errors import UserError
@@ -41,16 +43,33 @@ class Clip:
     def masks(self) -> Images:
         return Images.scan(self.mask_folder or self.path / MASKS)
 
-    def source(self, size: Size) -> Source:
-        """The smallest copy that is at least as wide as `size`, or else the largest.
+    def read_mask(self, number: int, size: Size, stretch: bool) -> np.ndarray:
+        """The background mask of the frame with this number, for frames that are read in this way."""
+        return read_mask(self.masks.path(number), size, stretch)
+
+    @property
+    def why_missing(self) -> str:
+        """For a clip without `copies`: the rest of a sentence that starts with its id."""
+        return "has no frames"
+
+    def source(self, size: Size, stretch: bool = False) -> Source:
+        """The smallest copy that has enough pixels for frames of `size`, or else the largest.
 
         A copy with fewer frames than another is half unpacked, and is passed over.
         """
         whole = [copy for copy in self.copies if len(copy) == max(map(len, self.copies))]
-        if len(whole) == 1:
-            return whole[0]
-        whole.sort(key=lambda copy: copy.size[1])
-        return next((copy for copy in whole if copy.size[1] >= size[1]), whole[-1])
+        if len(whole) > 1:
+            whole.sort(key=lambda copy: copy.size[1])
+            height = size[0] if stretch or whole[0].stretch else 0
+            whole = [copy for copy in whole if copy.size[1] >= size[1] and copy.size[0] >= height] or whole[-1:]
+        return whole[0].stretched() if stretch and not whole[0].stretch else whole[0]
+
+
+class SegmentedClip(Clip):
+    """A clip of nuScenes or OATS, whose masks are a segmentation network's output."""
+
+    def read_mask(self, number: int, size: Size, stretch: bool) -> np.ndarray:
+        return read_segmentation(self.masks.path(number))
 
 
 def find_clips(path: Path, fps: float = FPS, reader: str = "pyav") -> list[Clip]:

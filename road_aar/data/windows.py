@@ -18,3 +18,10 @@ def windows(frame_count: int, length: int, sampling: str = "all") -> np.ndarray:
     count = min(MAX_WINDOWS, frame_count - (length - 1) * stride)
     starts = np.arange(count) if sampling == "all" else np.array([count // 2])
     return starts[:, None] + stride * np.arange(length)
+
+
+def evenly_spread(choices: np.ndarray, count: int | None) -> np.ndarray:
+    """At most `count` of the windows, each from the middle of its share of them. One is the middle window."""
+    if count is None or count >= len(choices):
+        return choices
+    return choices[(2 * np.arange(count) + 1) * len(choices) // (2 * count)]

@@ -43,7 +43,7 @@ def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out
     seed_torch(card.config)
     inputs = middle_windows(sample_of(clips, _CLIPS_FACTOR * card.config.train.calibration_clips), model, "averaging")
     with devices.autocast("fp32", device), torch.no_grad():
-        if model.trunk_is_fixed:
+        if model.config.trunk_is_fixed:
             calibrate(nn.Sequential(model.tail, model.head), map(model.trunk, inputs))
         else:
             calibrate(model, inputs)

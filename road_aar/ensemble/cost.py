@@ -11,7 +11,7 @@ from road_aar.data.windows import windows
 from road_aar.ensemble.fusion import Checkpoint
 from road_aar.ensemble.score_cache import Source
 from road_aar.models.saved import load_model
-from road_aar.models.video_model import ActionSlot
+from road_aar.models.video_model import VideoModel
 
 
 class Costs:
@@ -38,7 +38,7 @@ class Costs:
 
 
 @torch.no_grad()
-def _operations(model: ActionSlot) -> tuple[int, int]:
+def _operations(model: VideoModel) -> tuple[int, int]:
     """Of the trunk and of the rest, for one window."""
     model.to("meta")
     frames = torch.empty(1, model.config.input.frames, *model.config.input.size, 3, dtype=torch.uint8, device="meta")

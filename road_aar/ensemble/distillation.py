@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from road_aar.config import yaml_layers
+from road_aar.config.loading import build_config, config_layer
 from road_aar.config.video import Config
 from road_aar.data.clips import Clip
 from road_aar.data.datasets.base import Dataset, Labels
@@ -20,24 +20,25 @@ from road_aar.ensemble.members import trained_sources
 from road_aar.ensemble.recipe import Recipe
 from road_aar.ensemble.score_cache import filled_caches
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import CLASSES, COLUMN, NO_EGO, STANDARD
+from road_aar.labels.space import NO_EGO, STANDARD
 from road_aar.models.card import read_card
 from road_aar.runtime import distributed
 from road_aar.scoring.scores import Scores
 from road_aar.storage.fingerprints import fingerprint
 from road_aar.storage.run_folder import RunFolder
-from road_aar.training.video.jobs import Job, LabelledClips, Teaching, config_layer
+from road_aar.training.video.jobs import Job, LabelledClips, Teaching
 from road_aar.training.video.train import train_group
 
 log = logging.getLogger(__name__)
 
 
-def student_config(recipe: Recipe, runs: Path) -> Config:
+def student_config(recipe: Recipe, runs: Path, dataset: Dataset) -> Config:
     """The first standard member, to be trained further with the recipe's `student` settings."""
     first = next((member for member in recipe.members if member.branch == STANDARD), recipe.members[0])
     start = first.file or RunFolder(runs / first.name).model_file(first.config.train.epochs)
     always = {"model": {"branch": STANDARD}, "augment": {"epochs": None, "cutout": 1.0}}
-    return yaml_layers.build(Config, "student", config_layer(str(start)), always, recipe.student).within(recipe.classes)
+    data = replace(dataset.settings, labels=recipe.labels)
+    return build_config("student", [config_layer(str(start)), always, recipe.student], data)
 
 
 def distill(
@@ -46,7 +47,7 @@ def distill(
     from road_aar.augment.policy import AugmentedView
 
     files = trained_sources(recipe, runs, dataset)
-    job = Job(student_config(recipe, runs), RunFolder(out))
+    job = Job(student_config(recipe, runs, dataset), RunFolder(out))
     config = job.config
     if config.augment.epochs is not None:
         raise UserError("A student sees augmented views in every epoch. Leave student.augment.epochs unset.")
@@ -57,7 +58,7 @@ def distill(
     teachers = fingerprint([card.digest for card in cards], recipe.weights, recipe.fusion)
     views = range(min(config.train.teacher_views, config.train.epochs))
     training.teaching = Teaching(
-        np.zeros((len(views), len(training.clips), len(CLASSES)), np.float32),
+        np.zeros((len(views), len(training.clips), len(config.labels.outputs)), np.float32),
         teachers,
         [card.lineage for card in cards],
     )
@@ -66,7 +67,7 @@ def distill(
     for number in () if job.finished else views:
         name = f"view{number}-{fingerprint(asdict(config.augment), config.train.seed, ids)[:8]}"
         view = AugmentedView(
-            config.augment, config.train.seed, number, {clip_id: index for index, clip_id in enumerate(ids)}
+            config.augmentation, config.train.seed, number, {clip_id: index for index, clip_id in enumerate(ids)}
         )
         caches = filled_caches(list(files.values()), training.clips, name, "middle", precision, view)
         members = {
@@ -74,7 +75,7 @@ def distill(
             for key, cache in zip(files, caches, strict=True)
         }
         fused = fuse(fusion_tree(recipe), members).table(ids, config.classes)
-        training.teaching.scores[number][:, [COLUMN[name] for name in config.classes]] = fused
+        training.teaching.scores[number][:, config.labels.columns(config.classes)] = fused
     train_group([job], dataset, precision, training)
 
 
@@ -92,6 +93,7 @@ def _with_unlabelled(training: LabelledClips, clips: Sequence[Clip], dataset: Da
         labels=Labels(
             np.pad(labels.activities, ((0, len(extra)), (0, 0))),
             np.pad(labels.ego, (0, len(extra)), constant_values=NO_EGO),
+            labels.space,
         ),
         unlabelled=len(extra),
     )

@@ -12,7 +12,8 @@ import numpy as np
 from road_aar.ensemble.fusion import Checkpoint, weighted_mean
 from road_aar.errors import UserError
 from road_aar.runtime.progress import progress
-from road_aar.scoring.metrics import mean_average_precision, weighted_precisions
+from road_aar.scoring.bootstrap import weighted_precisions
+from road_aar.scoring.metrics import mean_average_precision
 from road_aar.scoring.scores import Scores
 
 FOLDS = 5

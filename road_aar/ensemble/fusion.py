@@ -14,7 +14,7 @@ import numpy as np
 from road_aar.ensemble.recipe import Recipe
 from road_aar.ensemble.recipe_file import MERGED
 from road_aar.errors import UserError, listing, suggestion
-from road_aar.labels.atomic_activities import CLASSES, COLUMN, STANDARD
+from road_aar.labels.space import STANDARD, in_standard_order
 from road_aar.scoring.scores import Scores
 
 Checkpoint = tuple[str, int]  # a member's name and an epoch
@@ -101,9 +101,11 @@ def fuse(node: Node, members: Mapping[Checkpoint, Scores]) -> Scores:
 def weighted_mean(parts: Sequence[Scores], weights: Sequence[float]) -> Scores:
     """For each class, the mean over the parts that have it."""
     ids = parts[0].ids
-    total, share = np.zeros((len(ids), len(CLASSES))), np.zeros(len(CLASSES))
+    classes = in_standard_order(name for part in parts for name in part.classes)
+    column = {name: index for index, name in enumerate(classes)}
+    total, share = np.zeros((len(ids), len(classes))), np.zeros(len(classes))
     for part, weight in zip(parts, weights, strict=True):
-        columns = [COLUMN[name] for name in part.classes]
+        columns = [column[name] for name in part.classes]
         total[:, columns] += np.float64(weight) * part.table(ids, part.classes)
         share[columns] += weight
     covered = np.flatnonzero(share)
@@ -113,4 +115,4 @@ def weighted_mean(parts: Sequence[Scores], weights: Sequence[float]) -> Scores:
         "filled": sorted({clip_id for part in parts for clip_id in part.about.get("filled", [])}),
     }
     means = (total[:, covered] / share[covered]).astype(np.float32)
-    return Scores(ids, [CLASSES[column] for column in covered], means, about)
+    return Scores(ids, [classes[index] for index in covered.tolist()], means, about)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from road_aar.config import yaml_layers
+from road_aar.config.loading import DataSettings
 from road_aar.ensemble.fusion import Checkpoint, Node, fuse, fusion_tree
 from road_aar.ensemble.members import existing_sources
 from road_aar.ensemble.recipe import load_recipe
@@ -47,10 +48,20 @@ def open_model_set(model: Path, runs: Path | None = None) -> ModelSet:
         model_set.thresholds |= read_record(model / "metrics.json", thresholds=dict)["thresholds"]
         return model_set
     if runs:
-        recipe = load_recipe(str(model))
+        recipe = load_recipe(str(model), data=_trained_on(model, runs))
         files = {key: source.model for key, source in existing_sources(recipe, runs).items()}
         return ModelSet(files, fusion_tree(recipe), recipe.classes, recipe.windows)
     if model.suffix in (".yaml", ".yml") or (not model.exists() and str(model) in yaml_layers.built_in("ensembles")):
         raise UserError(f"{model} is a recipe. Say where its members are, with --runs DIR.")
     path = model_file(model)
     return ModelSet({("", 0): path}, Node("", checkpoint=("", 0)), read_card(path).config.classes)
+
+
+def _trained_on(recipe: Path, runs: Path) -> DataSettings | None:
+    """The label space of a recipe's members, unless the recipe records its own."""
+    stored = yaml_layers.read_yaml(yaml_layers.find_yaml(str(recipe), "ensembles"))
+    backbones = stored.get("backbones")
+    if stored.get("labels") or not isinstance(backbones, dict):
+        return None
+    members = [path for label in backbones for path in sorted(runs.glob(f"{label}-*/epoch-*.safetensors"))]
+    return DataSettings(read_card(members[0]).config.labels) if members else None

@@ -1,5 +1,6 @@
 """A recipe, resolved: which models to train and which of their epochs to fuse."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -7,16 +8,18 @@ from pathlib import Path
 import yaml
 
 from road_aar.config import yaml_layers
-from road_aar.config.video import Config, branch_classes
+from road_aar.config.loading import DataSettings, build_config, config_layer, parse_overrides
+from road_aar.config.video import Config
 from road_aar.config.yaml_layers import Layer
-from road_aar.ensemble.recipe_file import Family, RecipeFile, WarmStart, validate
+from road_aar.ensemble.recipe_file import ALL_BRANCHES, Family, RecipeFile, WarmStart, validate
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import CLASSES, STANDARD
+from road_aar.labels.space import STANDARD, TACO_LABELS, LabelSpace
 from road_aar.models.card import read_card
 from road_aar.runtime import distributed
 from road_aar.storage.files import user_path, write_bytes
 from road_aar.storage.run_folder import model_file
-from road_aar.training.video.jobs import config_layer
+
+log = logging.getLogger(__name__)
 
 _SET_BY_RECIPE = {("input", "frames"): "lengths", ("model", "branch"): "branches"}
 
@@ -42,31 +45,36 @@ class Recipe(RecipeFile):
 
     name: str
     members: list[Member]
+    labels: LabelSpace
 
 
-def load_recipe(name: str, overrides: Sequence[str] = (), classes: Sequence[str] = CLASSES) -> Recipe:
-    """A built-in recipe or a YAML file, for a dataset that labels `classes`.
+def load_recipe(name: str, overrides: Sequence[str] = (), data: DataSettings | None = None) -> Recipe:
+    """A built-in recipe or a YAML file, for a dataset; or without one, for the classes that the file records.
 
     An override is a key of the recipe (`windows=middle`), of one backbone (`x3d.lengths=[16]`), of one
     backbone's configs (`x3d.model.weights=FILE`) or of all configs (`train.epochs=10`).
     """
     path = yaml_layers.find_yaml(name, "ensembles")
-    stored, given = yaml_layers.read_yaml(path), dict(yaml_layers.parse_overrides(overrides))
+    stored, given = yaml_layers.read_yaml(path), dict(parse_overrides(overrides, data))
     own = {key.name: given.pop(key.name) for key in fields(RecipeFile) if key.name in given}
-    labels = list(yaml_layers.build(RecipeFile, name, stored, own).backbones)
-    by_label = {label: given.pop(label) for label in labels if isinstance(given.get(label), dict)}
+    backbones = yaml_layers.build(RecipeFile, name, stored, own).backbones
+    by_label = {label: given.pop(label) for label in backbones if isinstance(given.get(label), dict)}
     keys = [key.name for key in fields(Family)]
     families = {label: {key: layer.pop(key) for key in keys if key in layer} for label, layer in by_label.items()}
     recipe = yaml_layers.build(RecipeFile, name, stored, own, {"backbones": families})
+    data = data or DataSettings(recipe.labels or TACO_LABELS)
     try:
-        validate(recipe)
-        recipe.classes = [each for each in branch_classes(recipe.classes or STANDARD) if each in classes]
+        _expand_branches(recipe, data.labels)
+        validate(recipe, data.labels)
+        recipe.classes = list(data.labels.branch_classes(recipe.classes or STANDARD))
         if not recipe.classes:
             raise UserError("the dataset labels none of its classes.")
+        recipe.labels = data.labels.restricted_to(recipe.classes)
+        data = replace(data, labels=recipe.labels)
         members = []
         for label, family in recipe.backbones.items():
             layers: list[Layer] = [given, by_label.get(label, {})]
-            members += _members(label, family, recipe, path.parent, layers, "epochs" in families.get(label, {}))
+            members += _members(label, family, recipe, data, path.parent, layers, "epochs" in families.get(label, {}))
     except UserError as error:
         raise UserError(f"{name}: {error}") from error
     return Recipe(**vars(recipe), name=name, members=members)
@@ -74,13 +82,29 @@ def load_recipe(name: str, overrides: Sequence[str] = (), classes: Sequence[str]
 
 def write_recipe(recipe: Recipe, path: Path) -> None:
     content = asdict(RecipeFile(**{key.name: getattr(recipe, key.name) for key in fields(RecipeFile)}))
-    if len(recipe.classes) == len(CLASSES):
-        del content["classes"]
+    if recipe.labels == TACO_LABELS:
+        del content["classes"], content["labels"]
     distributed.on_main(lambda: write_bytes(path, yaml.safe_dump(content, sort_keys=False).encode()))
 
 
+def _expand_branches(recipe: RecipeFile, labels: LabelSpace) -> None:
+    """Write out `all` in each list of branches."""
+    for label, family in recipe.backbones.items():
+        if ALL_BRANCHES in family.branches and ALL_BRANCHES not in recipe.subsets:
+            others = [branch for branch in family.branches if branch not in (ALL_BRANCHES, *labels.branch_names)]
+            family.branches = [*labels.branch_names, *others]
+            if labels.branch_names == [STANDARD]:
+                log.info("%s has no specialist branches, since labels.yaml names no `branches`.", label)
+
+
 def _members(
-    label: str, family: Family, recipe: RecipeFile, folder: Path, overrides: list[Layer], epochs_given: bool
+    label: str,
+    family: Family,
+    recipe: RecipeFile,
+    data: DataSettings,
+    folder: Path,
+    overrides: list[Layer],
+    epochs_given: bool,
 ) -> list[Member]:
     """Also writes the config and the overrides into `family`, which then holds wherever it is stored."""
     if family.saved:
@@ -93,12 +117,14 @@ def _members(
         if any(f"{section}.{key}" in yaml_layers.flatten(layer) for layer in (family.set, *overrides)):
             raise UserError(f"in a recipe, {section}.{key} comes from {label}.{instead}. Set that.")
     base = [config_layer(source, folder) if family.config else {}, family.set]
+    # Each member has a branch of its own, and the config's may be one that this dataset lacks.
+    standard = {"model": {"branch": STANDARD}}
 
     def resolve(stage: Family | WarmStart) -> tuple[Config, list[int]]:
-        config = yaml_layers.build(Config, source, *base, stage.set, *overrides)
+        config = build_config(source, [*base, stage.set, *overrides, standard], data)
         planned = config.train.epochs
         if overrides != [{}, {}] and not (epochs_given and stage is family):
-            planned = yaml_layers.build(Config, source, *base, stage.set).train.epochs
+            planned = build_config(source, [*base, stage.set, standard], data).train.epochs
         if outside := [epoch for epoch in stage.epochs if not 1 <= epoch <= planned]:
             raise UserError(f"{label} fuses epoch {outside[0]}, but trains epochs 1 to {planned}.")
         # When the command line changes the training's length, the fused epochs keep their place in it.
@@ -110,7 +136,9 @@ def _members(
         if stage:
             stage.set, stage.epochs = yaml_layers.merged(stage.set, *overrides), epochs
     family.config = None
-    family.set = yaml_layers.merged(base[0], family.set, {"model": {"backbone": cold[0].model.backbone}})
+    backbone = {"backbone": cold[0].model.backbone, "architecture": cold[0].model.architecture}
+    family.set = yaml_layers.merged(base[0], Config.upgraded(family.set), {"model": backbone})
+    family.set.pop("labels", None)  # the recipe has them once, for all members
     for section, key in _SET_BY_RECIPE:
         family.set.get(section, {}).pop(key, None)
     family.lengths = lengths = family.lengths or [cold[0].input.frames]
@@ -118,7 +146,7 @@ def _members(
     def member(branch: str, length: int, parent: Member | None) -> Member:
         config, epochs = warm if parent else cold
         model = replace(config.model, branch=recipe.subsets.get(branch, branch))
-        config = replace(config, model=model, input=replace(config.input, frames=length)).within(recipe.classes)
+        config = replace(config, model=model, input=replace(config.input, frames=length))
         return Member(label, branch, config, epochs, parent, average=family.average and len(epochs) > 1)
 
     first = member(STANDARD, lengths[0], None) if family.warm_start else None
@@ -126,5 +154,5 @@ def _members(
         first if first and (branch, length) == (STANDARD, lengths[0]) else member(branch, length, first)
         for length in lengths
         for branch in family.branches
-        if not set(branch_classes(recipe.subsets.get(branch, branch))).isdisjoint(recipe.classes)
+        if data.labels.branch_classes(recipe.subsets.get(branch, branch))
     ]

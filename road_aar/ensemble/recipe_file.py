@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from road_aar.config.video import Config, branch_classes
+from road_aar.config.video import Config
 from road_aar.config.yaml_layers import flatten
 from road_aar.data.windows import SAMPLINGS
 from road_aar.errors import UserError, suggestion
-from road_aar.labels.atomic_activities import BRANCHES, STANDARD
+from road_aar.labels.space import STANDARD, TACO_LABELS, LabelSpace
 from road_aar.storage.fingerprints import fingerprint
 from road_aar.storage.limits import MAX_MEMBERS
 
 MERGED = "merged"
+ALL_BRANCHES = "all"  # stands for `standard` and every specialist branch of the label space
 FUSIONS = ("levels", "flat")
 
 
@@ -51,6 +52,7 @@ class RecipeFile:
     fusion: str = "levels"
     student: dict[str, Any] = field(default_factory=dict)
     classes: list[str] = field(default_factory=list)
+    labels: LabelSpace | None = None  # written by `run` and `fit`, for use without a dataset
     fitted_on: str | None = None  # the split whose labels chose the weights, as `split_key` names it
 
 
@@ -58,7 +60,7 @@ def split_key(split: str, ids: Sequence[str]) -> str:
     return f"{split}-{fingerprint(sorted(ids))}"
 
 
-def validate(recipe: RecipeFile) -> None:
+def validate(recipe: RecipeFile, labels: LabelSpace) -> None:
     if recipe.windows not in SAMPLINGS:
         raise UserError(f"windows cannot be {recipe.windows}. {suggestion(recipe.windows, SAMPLINGS)}")
     if recipe.fusion not in FUSIONS:
@@ -66,10 +68,10 @@ def validate(recipe: RecipeFile) -> None:
     for name in (*recipe.backbones, *recipe.subsets):
         if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
             raise UserError(f"{name!r} becomes part of a folder's name. Use small letters, digits and _.")
-        if name in (*BRANCHES, MERGED, *(key.name for key in (*fields(Config), *fields(RecipeFile)))):
+        if name in (*TACO_LABELS.branch_names, MERGED, *(key.name for key in (*fields(Config), *fields(RecipeFile)))):
             raise UserError(f"the name {name} is taken. Choose another.")
     for classes in recipe.subsets.values():
-        branch_classes(classes)
+        labels.branch_classes(classes)
     families = recipe.backbones.values()
     if sum(max(1, len(each.lengths)) * len(each.branches) for each in families) > MAX_MEMBERS:
         raise UserError(f"it has over {MAX_MEMBERS} members, which is the limit.")
@@ -84,7 +86,7 @@ def validate(recipe: RecipeFile) -> None:
             if len(set(getattr(family, key))) < len(getattr(family, key)):
                 raise UserError(f"{label}.{key} lists an entry twice. To count one more, give it a weight.")
         for branch in family.branches:
-            if branch not in BRANCHES | recipe.subsets:
-                raise UserError(f"there is no branch {branch}. {suggestion(branch, BRANCHES | recipe.subsets)}")
+            if branch not in (known := [*TACO_LABELS.branch_names, *labels.branches, *recipe.subsets]):
+                raise UserError(f"there is no branch {branch}. {suggestion(branch, [*known, ALL_BRANCHES])}")
         if family.warm_start and STANDARD not in family.branches:
             raise UserError(f"{label}.warm_start needs {STANDARD} among the branches.")

@@ -77,7 +77,7 @@ def open_caches(
 ) -> list[CachedScores]:
     caches = [CachedScores(model, split, sampling, precision) for model in models]
     sizes = {cache.card.config.input.read_size for cache in caches}
-    stamps = {size: {clip.id: clip.source(size).stamp for clip in clips} for size in sizes}
+    stamps = {size: {clip.id: clip.source(size).fingerprint for clip in clips} for size in sizes}
     for cache in caches:
         cache.keep_current(stamps[cache.card.config.input.read_size])
     return caches

@@ -102,4 +102,4 @@ class EventConfig(BaseConfig):
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> EventConfig:
     layers = yaml_layers.read_yaml(yaml_layers.find_yaml(name, SHIPPED)), yaml_layers.parse_overrides(overrides)
-    return yaml_layers.build(EventConfig, name, *layers)
+    return EventConfig.from_layers(name, *layers)

@@ -23,7 +23,7 @@ from road_aar.storage.run_folder import model_file
 _BLOCK = 16  # fixed, so that every model meets the same corruptions
 
 
-def build_model(config: EventConfig) -> SpikingModel:
+def build_spiking_model(config: EventConfig) -> SpikingModel:
     return SpikingSSD(config) if config.detects else SpikingResNet(config)
 
 
@@ -34,7 +34,7 @@ def evaluate(
     path = model_file(run)
     card = read_card_as(EventConfig, path)
     samples = list_samples(card.config, root, split)
-    model = load_weights(build_model(card.config), path, card).to(devices.device())
+    model = load_weights(build_spiking_model(card.config), path, card).to(devices.device())
     about = {"dataset": card.config.data.dataset, "split": split, "samples": len(samples), "corruption": corruption}
     about["held_out"] = not card.lineage.has_seen(split, [sample.id for sample in samples])
     return measured(model, Histograms(samples, card.config), precision, corruption) | about

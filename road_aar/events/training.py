@@ -12,7 +12,7 @@ from road_aar.errors import UserError
 from road_aar.events import gen1
 from road_aar.events.batches import Batch, Histograms, augmented, list_samples
 from road_aar.events.config import EventConfig
-from road_aar.events.evaluation import build_model, measured
+from road_aar.events.evaluation import build_spiking_model, measured
 from road_aar.events.samples import Sample
 from road_aar.events.spiking import SpikingModel
 from road_aar.models.card import Lineage
@@ -64,7 +64,9 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
         precision = devices.choose_precision(precision, device)
         data.keep()
         seed_torch(config)
-        learner = SpikingLearner(job, build_model(config), order, Lineage(["train"], list(order.ids)), precision)
+        learner = SpikingLearner(
+            job, build_spiking_model(config), order, Lineage(["train"], list(order.ids)), precision
+        )
 
         def stream(steps: range) -> Generator[Batch]:
             with closing(data.stream(order.own, steps, device)) as batches:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,22 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from road_aar.config.video import InputConfig
+from road_aar.config.video import FrameFormat, InputConfig
 from road_aar.data.clips import Clip
-from road_aar.data.readers.frames import Size
 from road_aar.data.windows import windows
 from road_aar.inference.views import View
 from road_aar.models.batch_norm_folding import folded
-from road_aar.models.video_model import ActionSlot, Trunk
-from road_aar.runtime import devices, distributed
-from road_aar.runtime.prefetching import load_ahead
-from road_aar.runtime.progress import progress
+from road_aar.models.video_model import Trunk, VideoModel
+from road_aar.runtime import devices
+from road_aar.runtime.prefetching import in_turns
 
-_MAX_BLOCK = 32
+MAX_BLOCK = 32
 
-# For each frame size: the frames of a block of clips, and for each length, the windows of each clip as rows
+# For each frame format: the frames of a block of clips, and for each length, the windows of each clip as rows
 # of positions among those frames.
-Decoded = dict[Size, tuple[Tensor, dict[int, list[np.ndarray]]]]
+type Decoded = dict[FrameFormat, tuple[Tensor, dict[int, list[np.ndarray]]]]
 
 
 @dataclass
@@ -37,18 +34,37 @@ class _Family:
     tops: dict[int, nn.Module] = field(default_factory=dict)
 
 
-def lengths_by_size(inputs: Iterable[InputConfig]) -> dict[Size, set[int]]:
+class TailAndHead(nn.Module):
+    """A copy of all that follows a model's trunk, for inference: from the trunk's features to probabilities."""
+
+    columns: Tensor
+
+    def __init__(self, model: VideoModel) -> None:
+        super().__init__()
+        self.network = folded(nn.Sequential(model.tail, model.head), model.backbone)
+        self.register_buffer("columns", model.own.clone(), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Gives (windows, the model's classes)."""
+        return self.network(features).activities.index_select(1, self.columns).float().sigmoid()
+
+
+def lengths_by_format(inputs: Iterable[InputConfig]) -> dict[FrameFormat, set[int]]:
     """What has to be decoded for some models."""
-    lengths: dict[Size, set[int]] = {}
+    lengths: dict[FrameFormat, set[int]] = {}
     for seen in inputs:
-        lengths.setdefault(seen.read_size, set()).add(seen.frames)
+        lengths.setdefault(seen.frame_format, set()).add(seen.frames)
     return lengths
+
+
+def windows_per_pass(seen: InputConfig, device: torch.device) -> int:
+    return max(1, devices.pixels_per_pass(device) // math.prod(seen.shape))
 
 
 class Engine:
     """Holds its own copies of `models`, ready for inference on this process's device."""
 
-    def __init__(self, models: Iterable[ActionSlot], precision: str) -> None:
+    def __init__(self, models: Iterable[VideoModel], precision: str) -> None:
         self.device = devices.set_up(self)
         self.precision = devices.choose_precision(precision, self.device)
         families: dict[object, _Family] = {}
@@ -57,76 +73,63 @@ class Engine:
             key = model.trunk_key()
             if key not in families:
                 families[key] = _Family(folded(model.trunk, model.backbone).to(self.device), model.config.input)
-            top = folded(nn.Sequential(model.tail, model.head), model.backbone)
-            families[key].tops[self.count] = top.to(self.device)
+            families[key].tops[self.count] = TailAndHead(model).to(self.device)
             self.count += 1
         self.families = list(families.values())
-        self.block_size = min(_MAX_BLOCK, *map(self._windows_per_pass, self.families))
-        self.lengths = lengths_by_size(family.seen for family in self.families)
-
-    def _windows_per_pass(self, family: _Family) -> int:
-        return max(1, devices.pixels_per_pass(self.device) // math.prod(family.seen.shape))
+        self.block_size = min(MAX_BLOCK, *(windows_per_pass(family.seen, self.device) for family in self.families))
+        self.lengths = lengths_by_format(family.seen for family in self.families)
 
     def score(
         self, clips: Sequence[Clip], sampling: str, description: str, view: View | None = None
-    ) -> Iterator[tuple[Sequence[Clip], np.ndarray]]:
-        """Runs of clips, in order, each with its probabilities: (models, clips, 64), averaged over windows.
+    ) -> Iterator[tuple[Sequence[Clip], list[np.ndarray]]]:
+        """Blocks of clips, in order, each with what `run` gives for it.
 
         Clips go in fixed blocks, which processes take in turns, so scores do not depend on their number.
         """
         size, lengths = self.block_size, self.lengths
         blocks = [clips[start : start + size] for start in range(0, len(clips), size)]
         block_bytes = size * sum(
-            3 * math.prod(each) * max(len(clip.source(each)) for clip in clips) for each in lengths
+            3 * math.prod(each.size) * max(len(clip.source(each.size)) for clip in clips) for each in lengths
         )
-        own = blocks[distributed.rank() :: distributed.count()]
         read = partial(_decode, lengths=lengths, sampling=sampling, view=view)
-        with (
-            closing(load_ahead(read, own, self.device, block_bytes)) as decoded,
-            progress(description, len(clips), "clip") as bar,
-        ):
-            for start in range(0, len(blocks), distributed.count()):
-                results = distributed.on_each(lambda: self.run(next(decoded, None)))
-                for block, values in zip(blocks[start : start + distributed.count()], results, strict=False):
-                    bar.update(len(block))
-                    yield block, values
+        return in_turns(blocks, read, lambda _, decoded: self.run(decoded), self.device, block_bytes, description)
 
     @torch.inference_mode()
-    def run(self, decoded: Decoded | None) -> np.ndarray:
-        """Probabilities, (models, clips, 64)."""
-        if decoded is None:
-            return np.empty(0)
-        on_device = {size: frames.to(self.device, non_blocking=True) for size, (frames, _) in decoded.items()}
+    def run(self, decoded: Decoded) -> list[np.ndarray]:
+        """For each model, the probabilities of its classes, averaged over windows: (clips, classes)."""
+        on_device = {key: frames.to(self.device, non_blocking=True) for key, (frames, _) in decoded.items()}
         scores: dict[int, np.ndarray] = {}
         for family in self.families:
-            size = family.seen.read_size
-            of_clips = decoded[size][1][family.seen.frames]
+            frame_format = family.seen.frame_format
+            of_clips = decoded[frame_format][1][family.seen.frames]
             positions = torch.from_numpy(np.concatenate(of_clips)).to(self.device)
-            logits = []
-            for part in positions.split(self._windows_per_pass(family)):
+            passes = []
+            for part in positions.split(windows_per_pass(family.seen, self.device)):
                 with devices.autocast(self.precision, self.device):
-                    features = family.trunk(on_device[size][part])
-                    logits.append(torch.stack([top(features).activities for top in family.tops.values()]))
-            by_clip = torch.cat(logits, 1).float().sigmoid().split([len(each) for each in of_clips], 1)
-            means = torch.stack([each.mean(1) for each in by_clip], 1).cpu().numpy()
-            scores |= dict(zip(family.tops, means, strict=True))
-        return np.stack([scores[index] for index in range(self.count)])
+                    features = family.trunk(on_device[frame_format][part])
+                    passes.append([top(features) for top in family.tops.values()])
+            # All models side by side, so that the device is waited for once.
+            table = torch.cat([torch.cat(of_pass, 1) for of_pass in passes]).cpu()
+            means = torch.stack([each.mean(0) for each in table.split([len(each) for each in of_clips])])
+            by_model = means.split([each.shape[1] for each in passes[0]], 1)
+            scores |= {index: each.numpy() for index, each in zip(family.tops, by_model, strict=True)}
+        return [scores[index] for index in range(self.count)]
 
 
-def _decode(clips: Sequence[Clip], lengths: dict[Size, set[int]], sampling: str, view: View | None) -> Decoded:
+def _decode(clips: Sequence[Clip], lengths: dict[FrameFormat, set[int]], sampling: str, view: View | None) -> Decoded:
     decoded: Decoded = {}
-    for size, of_size in lengths.items():
+    for frame_format, of_size in lengths.items():
         frames, offset = [], 0
         positions: dict[int, list[np.ndarray]] = {length: [] for length in of_size}
         for clip in clips:
-            source = clip.source(size)
+            source = clip.source(*frame_format)
             chosen = {length: windows(len(source), length, sampling) for length in of_size}
             needed = np.unique(np.concatenate([each.ravel() for each in chosen.values()]))
             for length, each in chosen.items():
                 positions[length].append(offset + np.searchsorted(needed, each))
-            frames.append(source.read(needed, size))
+            frames.append(source.read(needed, frame_format.size))
             if view:
                 view(clip.id, torch.from_numpy(frames[-1]), needed / len(source))
             offset += len(needed)
-        decoded[size] = torch.from_numpy(np.concatenate(frames)), positions
+        decoded[frame_format] = torch.from_numpy(np.concatenate(frames)), positions
     return decoded

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from road_aar.errors import UserError
+from road_aar.inference.engine import TailAndHead
 from road_aar.models.batch_norm_folding import folded
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model
-from road_aar.models.video_model import ActionSlot
+from road_aar.models.video_model import VideoModel
 from road_aar.scoring.thresholds import DEFAULT
 from road_aar.storage.files import replacing
 
@@ -22,14 +23,13 @@ TOLERANCE = 1e-3
 Runner = Callable[[np.ndarray], np.ndarray]
 
 
-class _Whole(nn.Module):
-    def __init__(self, model: ActionSlot) -> None:
+class _FramesToScores(nn.Module):
+    def __init__(self, model: VideoModel) -> None:
         super().__init__()
-        self.network = folded(nn.Sequential(model.trunk, model.tail, model.head), model.backbone)
-        self.columns = model.own.tolist()
+        self.trunk, self.rest = folded(model.trunk, model.backbone), TailAndHead(model)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.network(frames).activities[:, self.columns].sigmoid()
+        return self.rest(self.trunk(frames))
 
 
 def export(path: Path, out: Path) -> float:
@@ -42,6 +42,7 @@ def export(path: Path, out: Path) -> float:
     about = {
         "classes": json.dumps(classes),
         "thresholds": json.dumps([card.thresholds.get(name, DEFAULT) for name in classes]),
+        "stretch": json.dumps(seen.stretch),
         "seconds": json.dumps(card.lineage.seconds),
     }
     frames = torch.randint(256, (2, seen.frames, *seen.size, 3), generator=torch.Generator().manual_seed(0)).byte()
@@ -49,7 +50,7 @@ def export(path: Path, out: Path) -> float:
         # The exporters' warnings are about their own insides. The comparison below is what counts.
         with warnings.catch_warnings(action="ignore"):
             program = torch.export.export(
-                _Whole(model).eval(), (frames,), dynamic_shapes=[{0: torch.export.Dim("clips")}]
+                _FramesToScores(model).eval(), (frames,), dynamic_shapes=[{0: torch.export.Dim("clips")}]
             )
             run = write(program, about, partial)
         # Other frames and another batch size than it was traced with: ramps that drift, under some noise.

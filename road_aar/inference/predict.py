@@ -10,7 +10,6 @@ from road_aar.data.clips import Clip, source_sizes
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError, listing
 from road_aar.inference.views import View, occluded
-from road_aar.labels.atomic_activities import COLUMN
 from road_aar.models.card import Card, read_card
 from road_aar.scoring.scores import Scores
 
@@ -50,13 +49,12 @@ def run_models(
     from road_aar.inference.engine import Engine
     from road_aar.models.saved import load_model
 
-    columns = [[COLUMN[name] for name in read_card(path).config.classes] for path in paths]
     engine = Engine(map(load_model, paths), precision)
-    for block, values in engine.score(clips, sampling, description, view):
-        if not np.isfinite(values).all():
-            model, row, _ = np.argwhere(~np.isfinite(values))[0].tolist()
-            raise UserError(f"{paths[model]} gives NaN for {block[row].id}. Try --precision fp32.")
-        yield block, [table[:, own] for table, own in zip(values, columns, strict=True)], engine.precision
+    for block, tables in engine.score(clips, sampling, description, view):
+        for path, table in zip(paths, tables, strict=True):
+            if not (finite := np.isfinite(table).all(1)).all():
+                raise UserError(f"{path} gives NaN for {block[int(finite.argmin())].id}. Try --precision fp32.")
+        yield block, tables, engine.precision
 
 
 def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split: str) -> Scores:
@@ -65,7 +63,7 @@ def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split
     filled = [clip_id for clip_id in ids if clip_id not in rows]
     frequencies = card.lineage.frequencies
     if filled and not frequencies:  # an imported checkpoint records none
-        frequencies = dict(zip(COLUMN, dataset.labels("train", dataset.ids("train")).activities.mean(0), strict=True))
+        frequencies = dataset.labels("train", dataset.ids("train")).frequencies()
     prior = np.array([frequencies.get(name, 0) for name in classes])
     about = {
         "split": split,

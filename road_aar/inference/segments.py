@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from road_aar.config.video import FrameFormat
 from road_aar.data.clips import Clip
 from road_aar.data.readers.base import Source, shown_at
 from road_aar.data.readers.frames import Size
@@ -43,18 +44,22 @@ def positions(source: Source, segment: Segment, seconds: float, length: int, sam
 
 
 def decoded_blocks(
-    clip: Clip, blocks: Sequence[Sequence[Segment]], seconds: float, lengths: Mapping[Size, set[int]], sampling: str
+    clip: Clip,
+    blocks: Sequence[Sequence[Segment]],
+    seconds: float,
+    lengths: Mapping[FrameFormat, set[int]],
+    sampling: str,
 ) -> Generator[Decoded]:
     """Decodes each frame once, one block ahead, and holds only those that a later block needs."""
     with ExitStack() as stack:
         streams = {
-            size: stack.enter_context(closing(_blocks(clip.source(size), size, blocks, seconds, of_size, sampling)))
-            for size, of_size in lengths.items()
+            key: stack.enter_context(closing(_blocks(clip.source(*key), key.size, blocks, seconds, of_size, sampling)))
+            for key, of_size in lengths.items()
         }
         pool = stack.enter_context(ThreadPoolExecutor(1))
 
         def decode() -> Decoded:
-            return {size: next(stream) for size, stream in streams.items()}
+            return {key: next(stream) for key, stream in streams.items()}
 
         ahead = pool.submit(decode)
         for left in reversed(range(len(blocks))):

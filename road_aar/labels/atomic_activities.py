@@ -35,6 +35,10 @@ class Activity(NamedTuple):
     def name(self) -> str:
         return f"{self.origin}-{self.destination}:{self.agent}"
 
+    @property
+    def route(self) -> tuple[str, ...]:
+        return self.origin, self.destination
+
     def mirrored(self) -> Activity:
         return Activity(mirror_place(self.origin), mirror_place(self.destination), self.agent)
 
@@ -55,20 +59,16 @@ CLASSES = tuple(activity.name for activity in ACTIVITIES)
 COLUMN = {name: column for column, name in enumerate(CLASSES)}
 # The ego label is the index of the road that the ego vehicle ends on.
 EGO_ACTIONS = tuple(ROADS)
-NO_EGO = -1  # a clip without an ego label
-
-# `labels[MIRROR]` are the labels of the flipped clip, and `EGO_MIRROR[ego]` its ego label.
-MIRROR = [COLUMN[activity.mirrored().name] for activity in ACTIVITIES]
-EGO_MIRROR = [EGO_ACTIONS.index(mirror_place(road)) for road in EGO_ACTIONS]
+# What a horizontal flip turns each activity into.
+MIRROR_IMAGES = {activity.name: activity.mirrored().name for activity in ACTIVITIES}
 
 
 def classes_of(*agents: str) -> tuple[str, ...]:
     return tuple(activity.name for activity in ACTIVITIES if activity.agent in agents)
 
 
-STANDARD = "standard"
+# The specialist branches of the first-place paper.
 BRANCHES = {
-    STANDARD: CLASSES,
     "vehicle_single": classes_of("C", "K"),
     "vehicle_group": classes_of("C+", "K+"),
     "pedestrian_single": classes_of("P"),

@@ -2,9 +2,11 @@
 
 import difflib
 import re
+import unicodedata
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from road_aar.errors import UserError
+from road_aar.errors import UserError, listing
 from road_aar.labels.atomic_activities import ACTIVITIES, CLASSES, COLUMN, CORNERS, ROADS
 
 _SUBJECTS = {
@@ -30,43 +32,66 @@ _HEADINGS = {
 _DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")  # what editors put in place of a hyphen
 
 
-def activity_name(text: str) -> str:
-    """The class that `text` names, in any letter case and with any spaces."""
+def atomic_name(text: str) -> str | None:
+    """The atomic activity that `text` names, if any.
+
+    Letter case and spaces make no difference. Action-slot's spellings, `C+:Z1-Z3` and `c+13`, are read too.
+    """
     name = _tidy(text)
-    if name not in COLUMN:
-        # Among equally near names, the one with the same agent is likelier meant.
-        def nearness(known: str) -> tuple[float, bool]:
-            return difflib.SequenceMatcher(None, name[:20], known).ratio(), name.endswith(known[5:])
+    if agent_first := re.fullmatch(r"([CKBP]\+?):?([ZC]\d-[ZC]\d|\d\d)", name):
+        agent, route = agent_first[1].replace("B", "K"), agent_first[2]  # the official code calls two-wheelers b
+        if route.isdecimal():
+            route = "-".join(("C" if agent.startswith("P") else "Z") + digit for digit in route)
+        name = f"{route}:{agent}"
+    return name if name in COLUMN else None
 
-        raise UserError(f"there is no activity {text.strip()[:40]}. Did you mean {max(CLASSES, key=nearness)}?")
-    return name
+
+def class_name(text: str, custom: Sequence[str] = ()) -> str:
+    """The atomic activity or the `custom` class that `text` names, in any letter case."""
+    tidy = _tidy(text)
+    if name := next((name for name in custom if _tidy(name) == tidy), None) or atomic_name(text):
+        return name
+
+    def nearness(known: str) -> tuple[float, bool]:
+        """Among equally near names, the one with the same agent is likelier meant."""
+        return difflib.SequenceMatcher(None, tidy[:40], _tidy(known)).ratio(), tidy.endswith(known[5:])
+
+    nearest = max((*custom, *CLASSES), key=nearness)
+    hint = "" if custom or nearness(nearest)[0] > 0.6 else " Classes of your own go in a labels.yaml beside the CSV."
+    raise UserError(f"there is no activity {text.strip()[:40]}. Did you mean {nearest}?{hint}")
 
 
-def activity_names(text: str) -> list[str]:
+def class_names(text: str, custom: Sequence[str] = ()) -> list[str]:
     """The classes in a list that spaces, commas, semicolons or bars separate."""
     joined = re.sub(r" ?([-:]) ?| (\+)", r"\1\2", " ".join(text.translate(_DASHES).split()))
-    return [activity_name(word) for word in re.findall(r"[^\s,;|\[\]'\"]+", joined)]
+    return [class_name(word, custom) for word in re.findall(r"[^\s,;|\[\]'\"]+", joined)]
 
 
-def matching(pattern: str) -> list[str]:
-    """The classes that a pattern such as `*:K` stands for.
+def matching(pattern: str, classes: Sequence[str] = CLASSES) -> list[str]:
+    """The `classes` that a pattern such as `*:K` stands for.
 
     Pedestrians go from corner to corner, so in a pattern that only they could fit, a road stands for its corners.
     """
-    tidy = _tidy(pattern)
-    names = [name for name in CLASSES if fnmatchcase(name, tidy)] or [
+    tidy = atomic_name(pattern) or _tidy(pattern)
+    names = {name for name in (*CLASSES, *classes) if fnmatchcase(_tidy(name), tidy)} or {
         each.name
         for each in ACTIVITIES
         if any(
             fnmatchcase(f"{a}-{b}:{each.agent}", tidy) for a in _beside(each.origin) for b in _beside(each.destination)
         )
-    ]
+    }
     if not names:
-        raise UserError(f"No activity fits {pattern}. A pattern is a name with *, such as 'Z1-*:C+' or '*:K'.")
-    return names
+        raise UserError(
+            f"No activity fits {pattern}. A pattern is a name with *, such as 'Z1-*:C+' or '*:K'. "
+            f"The model has {listing(classes, 20)}."
+        )
+    return [name for name in classes if name in names]
 
 
 def in_words(name: str) -> str:
+    """A class as a phrase, such as "a car turns left from the far road"."""
+    if name not in COLUMN:
+        return name.replace("_", " ")
     origin, destination, agent = ACTIVITIES[COLUMN[name]]
     if origin in CORNERS:
         (x, y), (to_x, to_y) = CORNERS[origin], CORNERS[destination]
@@ -78,7 +103,7 @@ def in_words(name: str) -> str:
 
 
 def _tidy(text: str) -> str:
-    return "".join(text.translate(_DASHES).split()).upper()
+    return "".join(unicodedata.normalize("NFC", text).translate(_DASHES).split()).upper()
 
 
 def _beside(place: str) -> set[str]:

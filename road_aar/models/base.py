@@ -15,6 +15,10 @@ class Model(nn.Module):
         """What is saved: each tensor once."""
         return self
 
+    def unchanging_weights(self) -> dict[str, Tensor]:
+        """The entries of `weights` that stay as they were loaded. A training state leaves them out."""
+        return {}
+
     def trained_parts(self) -> list[nn.Module]:
         return [self]
 

@@ -15,7 +15,9 @@ _PLAIN_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 def folded[M: nn.Module](part: M, backbone: Backbone) -> M:
     """A copy of a part of a model on `backbone`, for inference only."""
-    part = copy.deepcopy(part).eval().requires_grad_(False)
+    # Folding replaces weights and never changes one in place, so frozen ones, which may be gigabytes, are shared.
+    frozen = {id(weight): weight for weight in part.parameters() if not weight.requires_grad}
+    part = copy.deepcopy(part, frozen).eval().requires_grad_(False)
     gone = set()
     for convolution, norm in [pair for module in part.modules() for pair in backbone.in_series(module)]:
         if type(convolution) in _PLAIN_CONVOLUTIONS and type(norm) in _PLAIN_NORMS:

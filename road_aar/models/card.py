@@ -5,16 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from road_aar import __version__
 from road_aar.config.base import BaseConfig
 from road_aar.config.video import Config
 from road_aar.errors import UserError
-
-FORMAT_VERSION = 1
-_COMMANDS = {"video": "road-aar predict", "events": "road-aar events evaluate"}
-RESTORE = "Restore it; or, if it is the last of a run folder, delete it and repeat the command that trained it."
+from road_aar.storage.model_metadata import FORMAT_VERSION, read_metadata
 
 
 @dataclass
@@ -57,35 +52,12 @@ class Card[C: BaseConfig]:
         }
 
 
-def _read_metadata(path: Path) -> dict[str, str]:
-    if not path.is_file():
-        raise UserError(f"There is no model {path}. Give a run folder or a .safetensors file.")
-    try:
-        with safe_open(path, "numpy") as stream:
-            metadata = stream.metadata() or {}
-    except SafetensorError as error:
-        raise UserError(
-            f"{path} is cut short, or is not a saved model ({error}). {RESTORE} "
-            "An official Action-slot file needs `road-aar import-checkpoint` first."
-        ) from error
-    version = metadata.get("format_version", "")
-    if not version.isdecimal() or not {"kind", "config", "lineage", "epoch", "digest"} <= metadata.keys():
-        raise UserError(f"{path} is not a road-aar model. A backbone's weights are given as model.weights=FILE.")
-    if int(version) > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade road-aar."
-        )
-    return metadata
-
-
 def read_card(path: Path) -> Card[Config]:
     return read_card_as(Config, path)
 
 
 def read_card_as[C: BaseConfig](schema: type[C], path: Path) -> Card[C]:
-    metadata = _read_metadata(path)
-    if (kind := metadata["kind"]) != schema.KIND:
-        raise UserError(f"{path} is a model for {kind}, not for {schema.KIND}. `{_COMMANDS.get(kind)}` takes it.")
+    metadata = read_metadata(path, schema.KIND)
     try:
         config = schema.from_dict(json.loads(metadata["config"]))
         lineage, thresholds = Lineage(**json.loads(metadata["lineage"])), dict(json.loads(metadata["thresholds"]))

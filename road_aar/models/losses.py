@@ -3,27 +3,17 @@
 Axes: B clips, S slots, (T, H, W) the attention grid, M frames that have a mask.
 """
 
-from functools import cache
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from road_aar.augment.targets import MASK_EVERY, Targets
-from road_aar.labels.atomic_activities import ACTIVITIES, CLASSES, NO_EGO
-from road_aar.models.heads.slots import Prediction
+from road_aar.labels.space import NO_EGO
+from road_aar.models.heads.base import Losses, Prediction
 
 TERMS = ("activity", "ego", "absent_attention", "background")
 _BELOW_ONE = 1 - 1e-6
 _TEMPERATURE = 2
-
-
-class Losses(NamedTuple):
-    """Each of TERMS is a total over a count. They are kept apart so that processes can add theirs up."""
-
-    totals: Tensor
-    counts: Tensor
 
 
 def action_slot_losses(
@@ -35,11 +25,12 @@ def action_slot_losses(
     positive_weight: float = 10.0,
     enlarge: bool = True,
     auxiliary: float = 0.0,
+    groups: Tensor | None = None,
     teacher: float = 0.0,
 ) -> Losses:
     """The unweighted terms of a model whose classes are the columns `own`.
 
-    A branch keeps all 65 slots and supervises only its own. Most clips have none of a narrow branch's
+    A branch keeps the slots of all classes and supervises only its own. Most clips have none of a narrow branch's
     activities. If its slots were the only ones, the two attention terms would push every one of them off
     the road, though the softmax must put the road somewhere; the other classes' slots are free to take it.
 
@@ -47,21 +38,25 @@ def action_slot_losses(
         frames: the window's length.
         enlarge: score attention at the masks' size, as the official code does, and not on its own grid.
         auxiliary: the weight, within the activity term, of targets that are derived from the labels.
-        teacher: the share of the activity term that follows `targets.teacher`. Where there is no label, all does.
+        groups: (groups, classes) bool. Those targets are whether any class of each group occurs.
+        teacher: the share of the activity term that follows `targets.teacher`. Unlabelled entries follow only that.
     """
     logits, labels = prediction.activities[:, own], targets.activities[:, own].float()
     labelled = torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, own].float()
     activity = labels * positive_weight * F.softplus(-logits) + (1 - labels) * F.softplus(logits)
-    if auxiliary:
-        activity = activity + auxiliary * _auxiliary(logits, labels, labelled, own)[:, None]
+    if auxiliary and groups is not None:
+        activity = activity + auxiliary * _auxiliary(logits, labels, labelled, groups[:, own])[:, None]
     activity, counted = activity * labelled, labelled
     if targets.teacher is not None:
         # The teachers' scores show the weight of positives already, so here it only keeps the two parts in scale.
         imitation = positive_weight**0.5 * _imitation(logits, targets.teacher[:, own])
         activity, counted = torch.lerp(imitation, activity, (1 - teacher) * labelled), torch.ones_like(labels)
-    ego = F.cross_entropy(prediction.ego, targets.ego, ignore_index=NO_EGO, reduction="none")
+    ego = torch.zeros_like(logits[:, 0])
+    if prediction.ego is not None:
+        ego = F.cross_entropy(prediction.ego, targets.ego, ignore_index=NO_EGO, reduction="none")
+    assert prediction.attention is not None
     absent = (1 - labels) * labelled
-    no_free_slot = absent.sum(1) == len(CLASSES)
+    no_free_slot = absent.sum(1) == prediction.activities.shape[1]
     size = targets.background.shape[-2:] if enlarge else prediction.attention.shape[-2:]
     terms = (
         _weighted(activity, counted),
@@ -79,19 +74,11 @@ def _imitation(logits: Tensor, scores: Tensor) -> Tensor:
     return _TEMPERATURE * F.binary_cross_entropy_with_logits(logits / _TEMPERATURE, softened, reduction="none")
 
 
-def _auxiliary(logits: Tensor, labels: Tensor, labelled: Tensor, own: Tensor) -> Tensor:
+def _auxiliary(logits: Tensor, labels: Tensor, labelled: Tensor, groups: Tensor) -> Tensor:
     """For each clip, cross-entropy on whether each route, kind of agent, and single or group occurs at all."""
-    members = _groups(logits.device)[:, own] & labelled[:, None].bool()
+    members = groups & labelled[:, None].bool()
     pooled = logits[:, None].masked_fill(~members, -1e4).logsumexp(-1)
     return F.binary_cross_entropy_with_logits(pooled, (labels[:, None] * members).amax(-1), reduction="none").mean(1)
-
-
-@cache
-def _groups(device: torch.device) -> Tensor:
-    """Which classes each route, each kind of agent, and single and group have: (groups, 64) bool."""
-    keys = [(each[:2], each.agent[0], each.agent[1:] or "single") for each in ACTIVITIES]
-    groups = dict.fromkeys(key for three in keys for key in three)
-    return torch.tensor([[group in three for three in keys] for group in groups], device=device)
 
 
 def _weighted(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

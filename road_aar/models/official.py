@@ -7,10 +7,11 @@ from torch import Tensor
 
 from road_aar.config.video import Config, HeadConfig, InputConfig, ModelConfig
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import CLASSES
+from road_aar.labels.space import TACO_LABELS
+from road_aar.models.build import build_model
 from road_aar.models.card import Lineage
 from road_aar.models.saved import save_model
-from road_aar.models.video_model import ActionSlot
+from road_aar.models.video_model import VideoModel
 from road_aar.models.weight_files import load_exactly, read_checkpoint
 
 # How our names start, and how theirs do.
@@ -48,7 +49,7 @@ def import_official(path: Path, out: Path, trained_on: list[str]) -> None:
     save_model(model, out, Lineage(splits=trained_on, assumed_splits=trained_on, sources=sources), epoch=0)
 
 
-def read_official(path: Path) -> ActionSlot:
+def read_official(path: Path) -> VideoModel:
     """The X3D-M model with 64 class slots and a background slot, at the length and width that the file has."""
     tensors = read_checkpoint(path)
 
@@ -64,7 +65,10 @@ def read_official(path: Path) -> ActionSlot:
     for name in ("conv3d.2.weight", "conv3d_ego.2.weight"):
         tensors[name] = take(name, 5).flatten(1)
     for leaf, shape in (("weight", (1, slots.shape[-1])), ("bias", (1,))):
-        parts = {name: take(name, len(shape)) for name in (f"head.fc_actor.{n}.1.{leaf}" for n in range(len(CLASSES)))}
+        parts = {
+            name: take(name, len(shape))
+            for name in (f"head.fc_actor.{n}.1.{leaf}" for n in range(len(TACO_LABELS.classes)))
+        }
         for name in (name for name, part in parts.items() if part.shape != shape):
             raise UserError(f"{path}: {name} has shape {tuple(parts[name].shape)}, not {shape}.")
         tensors[f"head.fc_actor.*.1.{leaf}"] = torch.cat(list(parts.values()))
@@ -73,7 +77,7 @@ def read_official(path: Path) -> ActionSlot:
         head=HeadConfig(width=slots.shape[-1]),
         input=InputConfig(frames=frames, size=[32 * rows, 32 * columns], upsample=1),
     )
-    model = ActionSlot(config)
+    model = build_model(config)
     load_exactly(model.weights(), tensors, path, rename=_official_name, spare=_UNUSED)
     return model.eval()
 

@@ -7,10 +7,12 @@ from torch import Tensor, nn
 
 from road_aar.errors import UserError
 from road_aar.models.base import Model, digest
-from road_aar.models.card import RESTORE, Card, Lineage, read_card
-from road_aar.models.video_model import ActionSlot
+from road_aar.models.build import build_model
+from road_aar.models.card import Card, Lineage, read_card
+from road_aar.models.video_model import VideoModel
 from road_aar.models.weight_files import load_exactly
 from road_aar.storage.files import write_bytes
+from road_aar.storage.model_metadata import RESTORE
 
 
 def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -25,15 +27,19 @@ def save_model(
     write_bytes(path, safetensors.torch.save(tensors, card.metadata()))
 
 
-def load_weights[M: Model](model: M, path: Path, card: Card) -> M:
+def read_weights(path: Path, card: Card) -> dict[str, Tensor]:
     tensors = safetensors.torch.load_file(path)
     if digest(tensors) != card.digest:
         raise UserError(f"{path} is damaged: its weights do not match their checksum. {RESTORE}")
-    load_exactly(model.weights(), tensors, path)
+    return tensors
+
+
+def load_weights[M: Model](model: M, path: Path, card: Card) -> M:
+    load_exactly(model.weights(), read_weights(path, card), path)
     return model
 
 
-def load_model(path: Path) -> ActionSlot:
+def load_model(path: Path) -> VideoModel:
     """A model on the CPU, in evaluation mode. It needs no network and no other file."""
     card = read_card(path)
-    return load_weights(ActionSlot(card.config), path, card).eval()
+    return load_weights(build_model(card.config), path, card).eval()

@@ -1,20 +1,18 @@
-"""The whole model: frames, then the backbone's trunk and tail, then the slot head."""
+"""The whole model: frames, then the backbone's trunk and tail, then the head."""
 
 import math
-from dataclasses import asdict
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from road_aar.config.video import Config
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import COLUMN
 from road_aar.models.activation_checkpointing import Blocks
-from road_aar.models.backbones import build_backbone
 from road_aar.models.backbones.base import Backbone
 from road_aar.models.base import Model, digest
-from road_aar.models.heads.slots import Prediction, SlotHead
+from road_aar.models.heads.base import Head, Prediction
 from road_aar.models.upsample import upsample
 from road_aar.runtime import devices
 
@@ -52,8 +50,8 @@ class Trunk(nn.Module):
         return torch.cat([self(part) for part in frames.split(clips)]) if len(frames) > clips else self(frames)
 
 
-class ActionSlot(Model):
-    """Action-slot for one config, with random weights.
+class VideoModel(Model):
+    """A backbone and a head. `build_model` makes one from a config.
 
     `backbone` and `head` hold the weights. `trunk` and `tail` are views of the backbone's stages.
     """
@@ -61,14 +59,12 @@ class ActionSlot(Model):
     config: Config
     trunk: Trunk
     tail: Blocks
-    own: Tensor  # the columns of its classes
+    own: Tensor  # the columns of the head's logits that are this model's classes
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, backbone: Backbone, head: Head) -> None:
         super().__init__()
-        self.config = config
-        self.backbone = build_backbone(config.model.backbone, config.input.shape)
-        self.head = SlotHead(channels=self.backbone.channels, **asdict(config.head))
-        self.register_buffer("own", torch.tensor([COLUMN[name] for name in config.classes]), persistent=False)
+        self.config, self.backbone, self.head = config, backbone, head
+        self.register_buffer("own", torch.tensor(config.labels.columns(config.classes)), persistent=False)
         stages = list(self.backbone.stages)
         blocks = self.backbone.train_blocks if config.model.train_blocks is None else config.model.train_blocks
         if blocks > len(stages):
@@ -83,25 +79,37 @@ class ActionSlot(Model):
         self.trunk.requires_grad_(config.trunk_mode == "trained")
         self.train()
 
-    @property
-    def trunk_is_fixed(self) -> bool:
-        return self.config.trunk_mode in ("calibrated", "fixed")
-
     def train(self, mode: bool = True) -> Self:
         """Having no gradient does not stop BatchNorm statistics from moving; only evaluation mode does."""
         super().train(mode)
-        self.trunk.train(mode and not self.trunk_is_fixed)
+        self.trunk.train(mode and not self.config.trunk_is_fixed)
         return self
 
-    def forward(self, frames: Tensor, features: Tensor | None = None) -> Prediction:
+    def forward(self, frames: Tensor | None, features: Tensor | None = None) -> Prediction:
         """From uint8 frames, (B, T, H, W, 3). `features` are the trunk's, if they are at hand."""
         if features is None:
+            assert frames is not None
             learning = self.training and self.config.trunk_mode == "trained"
             features = self.trunk(frames) if learning else self.trunk.in_passes(frames)
         return self.head(self.tail(features))
 
     def trained_parts(self) -> list[nn.Module]:
         return [self.head, self.tail, *([self.trunk] if self.config.trunk_mode == "trained" else [])]
+
+    @property
+    def trunk_needs_calibration(self) -> bool:
+        has_statistics = any(isinstance(module, _BatchNorm) for module in self.trunk.modules())
+        return self.config.trunk_mode == "calibrated" and has_statistics
+
+    def unchanging_weights(self) -> dict[str, Tensor]:
+        if not self.config.trunk_is_fixed or self.trunk_needs_calibration:
+            return {}
+        in_trunk = set(self.trunk.state_dict(keep_vars=True).values())
+        return {name: each for name, each in self.weights().state_dict(keep_vars=True).items() if each in in_trunk}
+
+    def share_trunk(self, other: Self) -> None:
+        """Use the memory of an equal, fixed trunk in place of this model's own."""
+        self.trunk.load_state_dict(other.trunk.state_dict(), assign=True)
 
     def set_recompute(self, recompute: bool) -> None:
         self.trunk.stages.recompute = self.tail.recompute = recompute
@@ -115,6 +123,7 @@ class ActionSlot(Model):
         return (
             self.config.model.backbone,
             self.config.input.shape,
+            self.config.input.stretch,
             self.trunk.factor,
             digest(self.trunk.state_dict()),
         )

@@ -6,22 +6,27 @@ from typing import Any
 from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
-from road_aar.labels.atomic_activities import STANDARD
-from road_aar.scoring.metrics import average_precisions, evaluate, mean_of
+from road_aar.labels.space import STANDARD
+from road_aar.scoring.metrics import average_precisions, evaluate, mean_average_precision, mean_of, truth_and_scores
 from road_aar.scoring.scores import Scores
 from road_aar.scoring.thresholds import best_thresholds
 from road_aar.storage.run_folder import RunFolder
 
 
-def compare(recipe: Recipe, members: dict[Checkpoint, Scores], fused: Scores, dataset: Dataset) -> dict[str, Any]:
-    """The ensemble's val metrics, with a row in `members` for every saved model that it fuses."""
-    metrics = evaluate(fused, dataset, "val")
-    ids = dataset.ids("val")
-    labels = dataset.labels("val", ids)
+def compare_with_members(
+    recipe: Recipe, members: dict[Checkpoint, Scores], fused: Scores, dataset: Dataset
+) -> dict[str, Any]:
+    """The ensemble's metrics, with a row in `members` for every saved model that it fuses.
+
+    Thresholds are chosen only on val. The test split is for scoring, so with no val split there are none.
+    """
+    split = dataset.scoring_split
+    metrics = evaluate(fused, dataset, split)
     precisions = {}
     for checkpoint, scores in members.items():
-        values = average_precisions(labels.of(scores.classes), scores.table(ids, scores.classes))
-        precisions[checkpoint] = dict(zip(scores.classes, values, strict=True))
+        classes = [name for name in scores.classes if name in recipe.classes]
+        values = average_precisions(*truth_and_scores(scores, classes, dataset, split))
+        precisions[checkpoint] = dict(zip(classes, values, strict=True))
     by_name = {member.name: member for member in recipe.members}
     # The last fused epoch of each standard model, by backbone and length.
     standards = {
@@ -42,15 +47,15 @@ def compare(recipe: Recipe, members: dict[Checkpoint, Scores], fused: Scores, da
                 "ensemble_mAP": mean_of([metrics["AP"].get(activity) for activity in own]),
             }
         )
-    thresholds = best_thresholds(labels.of(fused.classes), fused.table(ids, fused.classes))
-    return metrics | {
-        "members": rows,
-        "thresholds": dict(zip(fused.classes, thresholds, strict=True)),
-    }
+    thresholds: dict[str, float] = {}
+    if split == "val":
+        chosen = best_thresholds(*truth_and_scores(fused, fused.classes, dataset, split))
+        thresholds = dict(zip(fused.classes, chosen, strict=True))
+    return metrics | {"members": rows, "thresholds": thresholds}
 
 
 def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, dataset: Dataset) -> list[dict[str, Any]]:
-    """The val mAP on the way from the first standard member's last epoch up to the whole ensemble."""
+    """The mAP on the way from the first standard member's last epoch up to the whole ensemble."""
     fused = dict(members.keys())  # each member's last epoch
     first = next((each for each in recipe.members if each.branch == STANDARD and each.name in fused), None)
     if first is None:
@@ -72,7 +77,12 @@ def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, datase
                 {
                     "level": name,
                     "models": len(node.checkpoints()),
-                    "mAP": evaluate(fuse(node, members), dataset, "val")["mAP"],
+                    "mAP": _map_of(fuse(node, members), recipe, dataset),
                 }
             )
     return rows
+
+
+def _map_of(scores: Scores, recipe: Recipe, dataset: Dataset) -> float | None:
+    classes = [name for name in scores.classes if name in recipe.classes]
+    return mean_average_precision(*truth_and_scores(scores, classes, dataset, dataset.scoring_split))

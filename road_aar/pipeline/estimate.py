@@ -1,6 +1,5 @@
 """The time and memory that training and scoring will take here, from a few measured steps."""
 
-import math
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -10,22 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import windows
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import Recipe
 from road_aar.errors import UserError
-from road_aar.models.batch_norm_folding import folded
+from road_aar.inference.engine import TailAndHead, windows_per_pass
+from road_aar.models.build import build_model
 from road_aar.models.card import Lineage
-from road_aar.models.video_model import ActionSlot
 from road_aar.runtime import devices, distributed
 from road_aar.runtime.peak_memory import PeakMemory
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.batches import Batches
 from road_aar.training.video.jobs import Job, LabelledClips
-from road_aar.training.video.learner import SharedTrunk, SlotLearner
+from road_aar.training.video.learner import SharedTrunk, VideoLearner
 
 _STEPS, _ENOUGH_SECONDS = 5, 3
 
@@ -40,6 +39,7 @@ class Rates:
     top: float  # a tail and head, without gradients
     step_bytes: float
     model_bytes: float  # weights, gradients and the optimiser's state
+    feature_bytes: float  # of one window
 
 
 @dataclass
@@ -47,32 +47,40 @@ class Estimate:
     train_seconds: float
     score_seconds: float
     gigabytes: float
+    cache_gigabytes: float  # on disk
 
 
 def estimate(
     jobs: Sequence[Job], training: LabelledClips, dataset: Dataset, recipe: Recipe, precision: str
 ) -> Estimate:
     """For jobs that train together, with nothing cached."""
-    config, val, sampling = jobs[0].config, dataset.clips("val"), recipe.windows
-    test = dataset.clips("test") if dataset.has_split("test") else []
+    config, sampling = jobs[0].config, recipe.windows
+    val, test = (dataset.clips(split) if dataset.has_split(split) else [] for split in ("val", "test"))
     try:
         rates = _measure(jobs[0], training, devices.choose_precision(precision, devices.device()))
     except torch.OutOfMemoryError as error:
         raise UserError(
             f"{jobs[0].name} does not fit on this GPU. Lower train.batch_size, or use more GPUs."
         ) from error
-    shared = config.trunk_mode in ("calibrated", "fixed")
+    shared = config.trunk_is_fixed
     left = [job.config.train.epochs - len(job.run.history()) for job in jobs]
-    learning = max(left) * (rates.read + shared * rates.trunk) + sum(left) * rates.learn
-    validating = (max(left) if shared else sum(left)) * rates.trunk + sum(left) * rates.top
+    cached_windows, trunk_epochs, trunk_validations = 0, max(left), max(left) if shared else sum(left)
+    if config.caches_features:
+        batches, epochs = Batches(training, config), config.train.epochs
+        cached_windows, trunk_validations = len(batches.cacheable_windows(epochs)) + len(val), 0
+        trunk_epochs = sum(not batches.is_cacheable(epoch) for epoch in range(epochs - max(left), epochs))
+    learning = trunk_epochs * (rates.read + shared * rates.trunk) + sum(left) * rates.learn
+    validating = (trunk_validations * rates.trunk + sum(left) * rates.top) / config.train.validate_every
+    caching = cached_windows * (rates.read + rates.trunk)
     fused = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
     count = sum(
         len(windows(len(clip.source(config.input.read_size)), config.input.frames, sampling)) for clip in (*val, *test)
     )
     return Estimate(
-        (learning * len(training.clips) + validating * len(val) / config.train.validate_every) / distributed.count(),
+        (learning * len(training.clips) + validating * len(val) + caching) / distributed.count(),
         count * ((1 if shared else fused) * rates.trunk + fused * rates.top) / distributed.count(),
         (rates.step_bytes + len(jobs) * rates.model_bytes) / 1e9,
+        cached_windows * rates.feature_bytes / 1e9,
     )
 
 
@@ -82,14 +90,14 @@ def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
     batches = Batches(training, config)
     size = batches.size
     if device.type == "cpu":
-        size = min(size, distributed.count() * max(1, devices.pixels_per_pass(device) // math.prod(config.input.shape)))
+        size = min(size, distributed.count() * windows_per_pass(config.input, device))
     sample = Batches(training, replace(config, train=replace(config.train, batch_size=size)))
-    model = ActionSlot(config)
+    model = build_model(config)
     with tempfile.TemporaryDirectory() as empty:
-        learner = SlotLearner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)
-    trunk, top = SharedTrunk(model), folded(nn.Sequential(model.tail, model.head), model.backbone)
+        learner = VideoLearner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)
+    trunk, top = SharedTrunk(model), TailAndHead(model)
 
-    learner.trunk = trunk if model.trunk_is_fixed else None
+    learner.trunk = trunk if model.config.trunk_is_fixed else None
 
     def run(network: Callable[[Any], Tensor], values: object) -> Tensor:
         with devices.autocast(precision, device):
@@ -116,7 +124,9 @@ def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
             learned = now()
             run(top, features)
             laps.append([read - start, passed - read, learned - passed, now() - learned])
-    reading, passing, learning, topping = (min(times) / len(batch.frames) for times in zip(*laps, strict=True))
+    reading, passing, learning, topping = (min(times) / len(features) for times in zip(*laps, strict=True))
     model_bytes = sum(each.nbytes * (4 if each.requires_grad else 1) for each in model.weights().parameters())
+    assert batch.frames is not None
     held = batch.frames.nbytes + features.nbytes + max(0, of_step.peak - model_bytes)
-    return Rates(reading, passing, learning, topping, max(of_trunk.peak, held * batches.size / size), model_bytes)
+    step_bytes = max(of_trunk.peak, held * batches.size / size)
+    return Rates(reading, passing, learning, topping, step_bytes, model_bytes, features[0].nbytes)

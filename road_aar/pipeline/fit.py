@@ -18,6 +18,8 @@ def fit_recipe(
 ) -> Fit:
     from road_aar.ensemble.cost import Costs
 
+    if split == "test":
+        raise UserError("The test split is for scoring only, so no fusion is fitted on it. Use --split val.")
     if not 0 < budget <= 1:
         raise UserError(f"--budget is {budget}, but must be a share of the whole ensemble's cost, above 0 and up to 1.")
     # Of the recipe's own weights, only the zeros hold: those members were never trained.

@@ -62,14 +62,14 @@ def require_startable(jobs: Sequence[Job], dataset: Dataset) -> None:
 
 
 def _build(job: Job, *, with_weights: bool) -> None:
-    from road_aar.models.video_model import ActionSlot
+    from road_aar.models.build import build_model
     from road_aar.training.video.initial_weights import initial_model
 
     try:
         if with_weights:
             initial_model(job)
         else:
-            ActionSlot(job.config)
+            build_model(job.config)
     except UserError as error:
         # In a recipe, a setting without its backbone's label would go to every backbone.
         label = job.name.partition("-")[0]

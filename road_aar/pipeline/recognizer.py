@@ -14,7 +14,6 @@ from road_aar.errors import UserError
 from road_aar.inference.engine import Engine
 from road_aar.inference.recognition import Recognition
 from road_aar.inference.segments import decoded_blocks, segments
-from road_aar.labels.atomic_activities import COLUMN
 from road_aar.models.saved import load_model
 from road_aar.runtime.progress import progress
 from road_aar.storage.files import user_path
@@ -63,20 +62,17 @@ class Recogniser:
         engine, model_set = self._engine, self.model_set
         if not clip.copies:
             raise UserError(f"{clip.path} has no frames.")
-        spans = segments(float(clip.source(next(iter(engine.lengths))).times[-1]), self.seconds)
+        spans = segments(float(clip.source(*next(iter(engine.lengths))).times[-1]), self.seconds)
         # A few segments at a time, so that a short video fills as much memory as a long one.
         size = min(8, engine.block_size)
         blocks = [spans[start : start + size] for start in range(0, len(spans), size)]
-        columns = [[COLUMN[name] for name in card.config.classes] for card in model_set.cards]
         rows = []
         with (
             closing(decoded_blocks(clip, blocks, self.seconds, engine.lengths, model_set.windows)) as stream,
             progress(clip.path.name, len(spans), "segment") as bar,
         ):
             for decoded in stream:
-                rows.append(
-                    model_set.fused([table[:, own] for table, own in zip(engine.run(decoded), columns, strict=True)])
-                )
+                rows.append(model_set.fused(engine.run(decoded)))
                 bar.update(len(rows[-1]))
         name = str(clip.path) if clip.path != Path() else clip.id
         return Recognition(name, self.classes, list(spans), np.concatenate(rows), self.thresholds)

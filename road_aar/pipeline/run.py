@@ -9,8 +9,7 @@ from road_aar.data.datasets.base import SPLITS, Dataset
 from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
 from road_aar.ensemble.model_set import RECIPE_FILE
 from road_aar.ensemble.recipe import Recipe, write_recipe
-from road_aar.labels.atomic_activities import CLASSES
-from road_aar.pipeline.comparison import compare, levels
+from road_aar.pipeline.comparison import compare_with_members, levels
 from road_aar.pipeline.plan import require_sound, require_startable
 from road_aar.runtime import distributed
 from road_aar.scoring.submission import write_submission
@@ -29,12 +28,12 @@ def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> Non
 
 
 def splits_of(dataset: Dataset) -> list[str]:
-    """Those that a whole run uses. A user's own dataset need have no test clips."""
-    return [split for split in SPLITS if split != "test" or dataset.has_split(split)]
+    """Those that a whole run uses: train, the one that it reports on, and test if there is one."""
+    return [split for split in SPLITS if split in ("train", dataset.scoring_split) or dataset.has_split(split)]
 
 
 def train_one(config: Config, dataset: Dataset, out: Path, precision: str = "auto") -> None:
-    job = Job(config.within(dataset.classes), RunFolder(out))
+    job = Job(config, RunFolder(out))
     splits = {*config.train.splits, *filter(dataset.has_split, ["val"])}
     distributed.on_main(lambda: require_sound(dataset, sorted(splits)))
     require_writable(out)
@@ -43,29 +42,37 @@ def train_one(config: Config, dataset: Dataset, out: Path, precision: str = "aut
 
 def train_members(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
     """Train some of a recipe's members, as one of several jobs that share a runs folder."""
-    prepare(jobs, dataset, sorted({"val", *(split for job in jobs for split in job.config.train.splits)}))
+    prepare(
+        jobs,
+        dataset,
+        sorted({*filter(dataset.has_split, ["val"]), *(split for job in jobs for split in job.config.train.splits)}),
+    )
     train(jobs, dataset, precision)
 
 
 def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") -> dict[str, Any]:
-    """Returns the val metrics, which are also left in `out`, with the runs, the scores and the submission."""
+    """Returns the metrics, which are also left in `out`, with the runs, the scores and the submission."""
     jobs = training_jobs(recipe, out / "runs")
     require_writable(out)
     prepare(jobs, dataset, splits_of(dataset))
     train(jobs, dataset, precision)
 
-    members = member_scores(recipe, out / "runs", dataset, "val", precision)
-    val = fused_scores(recipe, members, "val")
+    split, runs = dataset.scoring_split, out / "runs"
+    members = member_scores(recipe, runs, dataset, split, precision)
+    scores = fused_scores(recipe, members, split)
     metrics = distributed.on_main(
-        lambda: compare(recipe, members, val, dataset) | {"levels": levels(recipe, members, out / "runs", dataset)}
+        lambda: (
+            compare_with_members(recipe, members, scores, dataset) | {"levels": levels(recipe, members, runs, dataset)}
+        )
     )
-    distributed.on_main(lambda: val.write(out / "scores" / "val.npz"))
+    distributed.on_main(lambda: scores.write(out / "scores" / f"{split}.npz"))
     distributed.on_main(lambda: write_json(out / "metrics.json", metrics))
-
     write_recipe(recipe, out / RECIPE_FILE)
-    if dataset.has_split("test"):
-        test = fused_scores(recipe, member_scores(recipe, out / "runs", dataset, "test", precision), "test")
-        distributed.on_main(lambda: test.write(out / "scores" / "test.npz"))
-        if len(test.classes) == len(CLASSES):
-            distributed.on_main(lambda: write_submission(test, dataset.ids("test"), out / "submission.zip"))
+
+    if split != "test" and dataset.has_split("test"):
+        scores = fused_scores(recipe, member_scores(recipe, runs, dataset, "test", precision), "test")
+        distributed.on_main(lambda: scores.write(out / "scores" / "test.npz"))
+    if dataset.has_submission and recipe.classes == dataset.label_space.classes:
+        ids = dataset.ids("test")
+        distributed.on_main(lambda: write_submission(scores, ids, recipe.classes, out / "submission.zip"))
     return metrics

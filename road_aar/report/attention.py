@@ -14,13 +14,13 @@ from road_aar.data.readers.base import shown_at
 from road_aar.data.readers.frames import Size
 from road_aar.data.video_writer import write_video
 from road_aar.ensemble.model_set import ModelSet
-from road_aar.inference.engine import lengths_by_size
+from road_aar.errors import UserError
+from road_aar.inference.engine import lengths_by_format
 from road_aar.inference.recognition import Recognition, Sighting
 from road_aar.inference.segments import Segment, decoded_blocks
-from road_aar.labels.atomic_activities import COLUMN
 from road_aar.labels.names import in_words
 from road_aar.models.saved import load_model
-from road_aar.models.video_model import ActionSlot
+from road_aar.models.video_model import VideoModel
 from road_aar.report.crossroads import COLOURS, draw_crossroads
 from road_aar.runtime import devices
 from road_aar.runtime.progress import progress
@@ -46,7 +46,7 @@ def write_attention(
 
 
 def _pictures(
-    model_of: Callable[[str], ActionSlot],
+    model_of: Callable[[str], VideoModel],
     model_set: ModelSet,
     seconds: float,
     clip: Clip,
@@ -54,12 +54,13 @@ def _pictures(
     sightings: Sequence[Sighting],
     size: Size,
 ) -> Iterator[Image.Image]:
-    source, spans = clip.source(size), [Segment(*span) for span in result.segments]
+    stretch = model_set.cards[0].config.input.stretch
+    source, spans = clip.source(size, stretch), [Segment(*span) for span in result.segments]
     times = np.arange(max(1, round(source.times[-1] * _FPS))) / _FPS
     # A moment is shown with the segment whose middle is nearest.
     middles = np.mean(spans, 1)
     nearest, shown = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)
-    lengths = lengths_by_size(card.config.input for card in model_set.cards)
+    lengths = lengths_by_format(card.config.input for card in model_set.cards)
     with (
         closing(source.stream(np.unique(shown).tolist(), size)) as frames,
         closing(decoded_blocks(clip, [[span] for span in spans], seconds, lengths, "middle")) as windows,
@@ -75,10 +76,13 @@ def _pictures(
             for name in names:
                 colours.setdefault(name, min(set(range(len(COLOURS))) - set(colours.values()), default=0))
             for model in dict.fromkeys(map(model_of, names)):
-                stacked, rows = decoded[model.config.input.read_size]
+                stacked, rows = decoded[model.config.input.frame_format]
                 with torch.inference_mode():
-                    attention = model(stacked[rows[model.config.input.frames][0]].to(model.own.device)).attention[0]
-                maps |= {name: attention[COLUMN[name]].cpu().numpy() for name in names if model_of(name) is model}
+                    attention = model(stacked[rows[model.config.input.frames][0]].to(model.own.device)).attention
+                if attention is None:
+                    raise UserError(f"--attention needs a head that has attention; {model.config.head.kind} has none.")
+                of_model = [name for name in names if model_of(name) is model]
+                maps |= zip(of_model, attention[0, model.config.labels.columns(of_model)].cpu().numpy(), strict=True)
             page = _page({name: (scores[name], colours[name]) for name in names}, size)
             for index in np.flatnonzero(nearest == number):
                 if index == 0 or shown[index] != shown[index - 1]:

@@ -24,7 +24,7 @@ _ROAD, _LANE, _SMOOTHING = 0.4, 0.2, 3
 
 
 def draw_crossroads(arrows: Iterable[tuple[str, Colour]], side: int) -> Image.Image:
-    """Each arrow is an activity's name and its colour."""
+    """Each arrow is an activity's name and its colour. A custom class has no route, and is not drawn."""
     full = side * _SMOOTHING
     picture = Image.new("RGB", (full, full), (225, 228, 222))
     draw = ImageDraw.Draw(picture)
@@ -38,7 +38,7 @@ def draw_crossroads(arrows: Iterable[tuple[str, Colour]], side: int) -> Image.Im
         x, y = at(np.array(place) * (0.9 if name in ROADS else 0.8))
         ink = (220, 220, 220) if name in ROADS else (90, 90, 90)
         draw.text((x, y), "ego" if name == "Z1" else name, ink, ImageFont.load_default(full / 13), "mm")
-    for name, colour in arrows:
+    for name, colour in ((name, colour) for name, colour in arrows if name in COLUMN):
         path = _route(name)
         ahead = (path[-1] - path[-2]) / np.linalg.norm(path[-1] - path[-2])
         across = 0.055 * right_of(ahead)

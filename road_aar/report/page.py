@@ -15,16 +15,16 @@ from PIL import Image
 from road_aar.data.clips import Clip
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import AGENTS, classes_of
 from road_aar.labels.names import in_words
+from road_aar.labels.space import LabelSpace
 from road_aar.report.crossroads import Colour, draw_crossroads
 from road_aar.report.curves import draw_curves
 from road_aar.report.sheet import encoded
-from road_aar.scoring.intervals import compare
-from road_aar.scoring.metrics import caveats
+from road_aar.scoring.evaluation import compare
+from road_aar.scoring.metrics import caveats, truth_and_scores
 from road_aar.scoring.mistakes import confusions, worst_clips
 from road_aar.scoring.scores import Scores, read_scores
-from road_aar.scoring.thresholds import best_thresholds
+from road_aar.scoring.thresholds import DEFAULT, best_thresholds
 from road_aar.storage.files import read_record, write_bytes
 from road_aar.storage.run_folder import RunFolder
 
@@ -36,6 +36,7 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
     histories: dict[str, list[dict[str, Any]]] = {}
     levels: list[dict[str, Any]] = []
     files = []
+    thresholds: dict[str, float] = {}
     for path in paths:
         if not path.is_dir():
             files.append(path)
@@ -50,7 +51,10 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
         histories |= {name: history for name, history in found.items() if history}
         if dataset and (path / "metrics.json").is_file():
             files.append(path / "scores" / f"{split}.npz")
-            levels = levels or read_record(path / "metrics.json", levels=list)["levels"]
+            record = read_record(path / "metrics.json", levels=list, thresholds=dict)
+            if len(files) == 1:
+                thresholds = record["thresholds"]
+            levels = levels or record["levels"]
     content: dict[str, Any] = {"levels": levels, "curves": histories and _address(draw_curves(histories), "png")}
     if files:
         if not dataset:
@@ -58,8 +62,9 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
         scores = [read_scores(path) for path in files]
         results = compare(scores, dataset, split)
         notes = [f"{each['file']}: {line}" if results[1:] else line for each in results for line in caveats(each)]
-        content |= {"results": results, "caveats": notes, "agents": _agents(results[0])}
-        content |= _mistakes(scores[0], list(results[0]["AP"]), dataset, split)
+        content |= {"results": results, "caveats": notes, "agents": _agents(results[0], dataset.label_space)}
+        content["custom"] = _coloured(dataset.label_space.custom_classes, results[0])
+        content |= _mistakes(scores[0], list(results[0]["AP"]), dataset, split, thresholds)
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     templates.filters |= {"words": in_words, "figure": lambda value: "-" if value is None else f"{value:.3f}"}
     write_bytes(out, templates.get_template("page.html").render(content).encode(errors="replace"))
@@ -74,28 +79,31 @@ def _colour(precision: float) -> Colour:
     return int(red), int(green), int(blue)
 
 
-def _agents(result: dict[str, Any]) -> list[dict[str, Any]]:
+def _coloured(classes: Sequence[str], result: dict[str, Any]) -> list[tuple[str, float, Colour]]:
+    """Each class that has an AP, with that AP and its colour."""
+    return [(name, value, _colour(value)) for name in classes if (value := result["AP"].get(name)) is not None]
+
+
+def _agents(result: dict[str, Any], label_space: LabelSpace) -> list[dict[str, Any]]:
     agents = []
-    for agent in AGENTS:
-        known = {name: value for name in classes_of(agent) if (value := result["AP"].get(name)) is not None}
-        if known:
-            picture = draw_crossroads([(name, _colour(value)) for name, value in known.items()], 420)
-            routes = [(name, value, "rgb({},{},{})".format(*_colour(value))) for name, value in known.items()]
-            agents.append(
-                {
-                    "name": agent,
-                    "mAP": result[f"mAP@{agent}"],
-                    "map": _address(encoded(picture, "PNG"), "png"),
-                    "routes": routes,
-                }
-            )
+    for agent, classes in label_space.classes_by_agent().items():
+        if routes := _coloured(classes, result):
+            picture = draw_crossroads([(name, colour) for name, _, colour in routes], 420)
+            address = _address(encoded(picture, "PNG"), "png")
+            agents.append({"name": agent, "mAP": result[f"mAP@{agent}"], "map": address, "routes": routes})
     return agents
 
 
-def _mistakes(scores: Scores, classes: list[str], dataset: Dataset, split: str) -> dict[str, Any]:
-    ids = dataset.ids(split)
-    truth, values = dataset.labels(split, ids).of(classes), scores.table(ids, classes)
-    claimed = values >= best_thresholds(truth, values)
+def _mistakes(
+    scores: Scores, classes: list[str], dataset: Dataset, split: str, stored_thresholds: dict[str, float]
+) -> dict[str, Any]:
+    """No threshold is chosen on the test split. There, those that were stored with the ensemble hold."""
+    ids = dataset.labelled_ids(split)
+    truth, values = truth_and_scores(scores, classes, dataset, split)
+    if split == "test":
+        claimed = values >= [stored_thresholds.get(name, DEFAULT) for name in classes]
+    else:
+        claimed = values >= best_thresholds(truth, values)
     pairs, kinds = confusions(truth, claimed, classes), Counter[str]()
     for confusion, count in pairs.items():
         kinds[confusion.kind] += count
@@ -110,6 +118,7 @@ def _mistakes(scores: Scores, classes: list[str], dataset: Dataset, split: str) 
         lists = {title: list(compress(scored, chosen)) for title, chosen in groups.items() if chosen.any()}
         worst.append({"id": ids[row], "picture": _filmstrip(dataset.clip(ids[row])), "lists": lists})
     return {
+        "threshold": "threshold from val, or else 0.5" if split == "test" else "best-F1 threshold",
         "kinds": kinds.most_common(),
         "pairs": pairs.most_common(_PAIRS),
         "worst": worst,

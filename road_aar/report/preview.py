@@ -8,7 +8,7 @@ import torch
 
 from road_aar.config.video import Config
 from road_aar.data.datasets.base import Dataset
-from road_aar.labels.atomic_activities import CLASSES, EGO_ACTIONS, NO_EGO
+from road_aar.labels.space import NO_EGO
 from road_aar.report.crossroads import COLOURS, draw_crossroads
 from road_aar.report.sheet import Strip, write_sheet
 from road_aar.training.video.batches import Batches
@@ -22,10 +22,14 @@ def write_preview(config: Config, dataset: Dataset, clips: int, out: Path) -> No
     def strips(title: str, seen: Config) -> list[Strip]:
         batches = Batches(training, seen)
         (batch,) = batches.stream(range(1), torch.device("cpu"))
+        assert batch.frames is not None
         result = []
         for row, index in enumerate(batches.own(0)):
-            names, ego = list(compress(CLASSES, batch.targets.activities[row].tolist())), int(batch.targets.ego[row])
-            labels = "  ".join([*names, *([] if ego == NO_EGO else [f"ego to {EGO_ACTIONS[ego]}"])])
+            names, ego = (
+                list(compress(config.labels.outputs, batch.targets.activities[row].tolist())),
+                int(batch.targets.ego[row]),
+            )
+            labels = "  ".join([*names, *([] if ego == NO_EGO else [f"ego to {config.labels.ego_classes[ego]}"])])
             aside = draw_crossroads(zip(names, cycle(COLOURS)), 128)
             result.append(Strip(f"{title or training.clips[index].id}:  {labels}", batch.frames[row].numpy(), aside))
         return result

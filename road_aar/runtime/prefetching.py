@@ -4,13 +4,17 @@ Decoding releases the interpreter's lock, so threads use all cores. Unlike worke
 memory, and no main guard in the user's script.
 """
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import batched
+from typing import cast
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from road_aar.runtime import resources
+from road_aar.runtime import distributed, resources
+from road_aar.runtime.progress import progress
 
 _MAX_WORKERS = 12
 _MEMORY_SHARE = 1 / 8  # the most that the items which wait for the model may take
@@ -34,6 +38,27 @@ def load_ahead[Key, Item](
         yield from pool.map(read_and_pin if device.type == "cuda" else read, keys, buffersize=workers + 1)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_turns[Block: Sized, Item, Result](
+    blocks: Sequence[Block],
+    read: Callable[[Block], Item],
+    score: Callable[[Block, Item], Result],
+    device: torch.device,
+    item_bytes: int,
+    description: str,
+) -> Generator[tuple[Block, Result]]:
+    """Yield each block of clips with its result, in order, in every process. Processes take the blocks in turns."""
+    own = blocks[distributed.rank() :: distributed.count()]
+    with (
+        closing(load_ahead(read, own, device, item_bytes)) as items,
+        progress(description, sum(map(len, blocks)), "clip") as bar,
+    ):
+        results = map(score, own, items, strict=True)
+        for turn in batched(blocks, distributed.count(), strict=False):
+            for block, result in zip(turn, distributed.on_each(lambda: next(results, None)), strict=False):
+                bar.update(len(block))
+                yield block, cast(Result, result)
 
 
 def worker_count(device: torch.device, item_bytes: int) -> int:

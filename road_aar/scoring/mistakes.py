@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from road_aar.labels.atomic_activities import ACTIVITIES, COLUMN
+from road_aar.labels.factors import factors_of
 
 
 class Confusion(NamedTuple):
@@ -17,8 +17,10 @@ class Confusion(NamedTuple):
 
 def kind_of(missed: str, claimed: str) -> str | None:
     """How two activities differ, if it is in one thing."""
-    one, other = ACTIVITIES[COLUMN[missed]], ACTIVITIES[COLUMN[claimed]]
-    if one[:2] == other[:2]:
+    one, other = factors_of(missed), factors_of(claimed)
+    if not (one and other):
+        return "another class"
+    if one.route == other.route:
         if one.agent[0] == other.agent[0]:
             return "single against group"
         return "car against two-wheeler" if one.agent[1:] == other.agent[1:] else None

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from road_aar.errors import UserError, listing
-from road_aar.labels.atomic_activities import COLUMN
 from road_aar.storage.files import write_bytes
 from road_aar.storage.limits import MAX_SCORES_BYTES
 
@@ -38,9 +37,8 @@ class Scores:
             if len(set(names)) < len(names):
                 repeated = [name for name, count in Counter(names).items() if count > 1]
                 raise UserError(f"{self.name} has repeated {kind}: {listing(repeated)}.")
-        if unknown := [name for name in self.classes if name not in COLUMN]:
-            raise UserError(f"{self.name} has unknown classes: {listing(unknown)}. They are written like Z1-Z4:C+.")
-        for row, column in np.argwhere(~((self.values >= 0) & (self.values <= 1)))[:1]:
+        if len(improbable := np.argwhere(~((self.values >= 0) & (self.values <= 1)))):
+            row, column = improbable[0]
             value = self.values[row, column]
             raise UserError(
                 f"{self.name} has {'NaN' if np.isnan(value) else value} for {self.classes[column]} of "
@@ -48,8 +46,8 @@ class Scores:
             )
         self.values = self.values.astype(np.float32, copy=False)
 
-    def table(self, ids: Sequence[str], classes: Sequence[str]) -> np.ndarray:
-        """The scores in this order. `ids` must be exactly the ones here."""
+    def table(self, ids: Sequence[str], classes: Sequence[str], optional_ids: Sequence[str] = ()) -> np.ndarray:
+        """The scores in this order. The ids here must be `ids`, and may include `optional_ids`."""
         if lacking := [name for name in classes if name not in self.classes]:
             raise UserError(f"{self.name} has {len(self.classes)} classes, and lacks {listing(lacking)}.")
         columns = self.values[:, [self.classes.index(name) for name in classes]]
@@ -59,7 +57,7 @@ class Scores:
         faults = []
         if missing := [clip_id for clip_id in ids if clip_id not in rows]:
             faults.append(f"is missing {len(missing)} of the split's ids ({listing(missing, 3)})")
-        if foreign := sorted(rows.keys() - set(ids)):
+        if foreign := sorted(rows.keys() - {*ids, *optional_ids}):
             faults.append(f"has {len(foreign)} ids that are not in the split ({listing(foreign, 3)})")
         if faults:
             raise UserError(f"{self.name} {' and '.join(faults)}. Check --split, or predict again.")

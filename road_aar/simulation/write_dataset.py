@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from road_aar.config.video import LABELLED_SPLITS
+from road_aar.config.video import TRAINABLE_SPLITS
 from road_aar.data.clips import COPIES, MASKS, clip_folder
 from road_aar.data.datasets.base import SPLITS, SYNTHETIC_MARKER, Dataset
 from road_aar.data.datasets.taco import TacoDataset
@@ -59,7 +59,7 @@ def synthesise(
     todo = [item for table in tables.values() for item in table.items() if not clip_folder(root, item[0]).exists()]
     _render_all(todo, partial(_write_clip, root=root, frames=frames, size=size, seed=seed))
     files: dict[str, object] = {ids_name(split): list(tables[split]) for split in SPLITS}
-    files |= {labels_name(split): tables[split] for split in LABELLED_SPLITS}
+    files |= {labels_name(split): tables[split] for split in TRAINABLE_SPLITS}
     for name, content in files.items():
         if (root / name).exists():
             continue
@@ -105,7 +105,7 @@ def _random_labels(split: str, count: int, seed: int) -> dict[str, Label]:
 
 def _listed_labels(source: TacoDataset, split: str, seed: int) -> dict[str, Label]:
     ids = source.ids(split)
-    if split not in LABELLED_SPLITS:
+    if split not in TRAINABLE_SPLITS:
         return {clip_id: _random_label(clip_id, seed) for clip_id in ids}
     labels = source.labels(split, ids)
     rows = zip(ids, labels.activities.astype(int).tolist(), labels.ego.tolist(), strict=True)

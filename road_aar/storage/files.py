@@ -50,6 +50,17 @@ def write_json(path: Path, value: object) -> None:
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
+def read_text(path: Path, saved_as: str = "UTF-8") -> str:
+    """A UTF-8 file, with or without a byte-order mark. `saved_as` is what editors call that format."""
+    try:
+        text = read_limited(path, MAX_TABLE_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "{saved_as}".')
+    return text
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_limited(path, MAX_TABLE_BYTES), object_pairs_hook=_without_repeats)

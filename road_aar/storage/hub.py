@@ -7,14 +7,16 @@ from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 from road_aar.errors import UserError
 
 
-def hub_file(repository: str, name: str) -> Path:
-    """A file from the hub's cache, downloaded once. A cached one is never refreshed, so all members start alike."""
-    if isinstance(cached := try_to_load_from_cache(repository, name), str):
-        return Path(cached)
+def hub_file(repository: str, name: str, without_network: str = "") -> Path:
+    """A file from the hub's cache, downloaded once. A cached one is never refreshed, so all members start alike.
+
+    `without_network` is the advice that an error gives, if that is not to pass the file as `model.weights`.
+    """
     page = f"https://huggingface.co/{repository}"
-    local = f"download {name} yourself and pass model.weights=FILE"
+    local = without_network or f"download {name} yourself and pass model.weights=FILE"
     try:
-        return Path(hf_hub_download(repository, name))
+        cached = try_to_load_from_cache(repository, name)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
     except errors.GatedRepoError as error:
         raise UserError(
             f"{repository} is gated. Accept its terms at {page}, run `hf auth login` and try again; or {local}."

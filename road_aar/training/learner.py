@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from road_aar.errors import UserError, listing
-from road_aar.models.base import Model
+from road_aar.models.base import Model, digest
 from road_aar.models.card import Lineage
 from road_aar.models.saved import save_model
 from road_aar.runtime import devices, distributed
@@ -44,6 +44,8 @@ class Learner(ABC):
         self.step = 0
         self.sums = torch.zeros(len(self.terms))  # of this epoch's losses
         self.history: list[dict[str, Any]] = []
+        unchanging = model.unchanging_weights()
+        self._unchanging_names, self._unchanging_digest = set(unchanging), digest(unchanging)
         if job.run.state_files():
             self._resume()
         self.network = self.accelerator.prepare_model(model)
@@ -97,17 +99,30 @@ class Learner(ABC):
         return self.history[-1]
 
     def save_state(self) -> None:
-        if not all(tensor.isfinite().all() for tensor in self.model.weights().state_dict().values()):
+        weights = self.model.weights().state_dict()
+        weights = {name: tensor for name, tensor in weights.items() if name not in self._unchanging_names}
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
             self._stop("weights", self.step - 1)
-        state = {name: part.state_dict() for name, part in self._parts().items()}
+        state = {name: part.state_dict() for name, part in self._optimizer_parts().items()}
+        state |= {"model": weights, "unchanging": self._unchanging_digest}
         write_state(self.job.run, state | {"step": self.step, "sums": self.sums, "history": self.history})
 
-    def _parts(self) -> dict[str, Any]:
-        return {"model": self.model.weights(), **self.optimisers, "scaler": self.scaler}
+    def _optimizer_parts(self) -> dict[str, Any]:
+        return {**self.optimisers, "scaler": self.scaler}
 
     def _resume(self) -> None:
-        state = read_state(self.job.run)
-        for name, part in self._parts().items():
+        state, weights = read_state(self.job.run), self.model.weights()
+        if "unchanging" not in state:  # a state of format 1 has all weights
+            weights.load_state_dict(state["model"])
+            self._unchanging_digest = digest(self.model.unchanging_weights())
+        elif state["unchanging"] == self._unchanging_digest:
+            weights.load_state_dict(self.model.unchanging_weights() | state["model"])
+        else:
+            raise UserError(
+                f"{self.job.run.path} began with other frozen weights than its backbone has now. "
+                "Restore those, or choose another --out."
+            )
+        for name, part in self._optimizer_parts().items():
             if state[name]:  # a run in another precision has no loss scale
                 part.load_state_dict(state[name])
         self.step, self.sums, self.history = state["step"], state["sums"], state["history"]

@@ -13,9 +13,12 @@ from road_aar.errors import UserError, listing
 from road_aar.storage.files import read_record, write_bytes, write_json
 from road_aar.storage.run_folder import RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # These do not change the weights. The model to start from is compared by its content, wherever it lies.
-_FREE_KEYS = ("train.keep_every", "train.validate_every", "train.checkpointing", "model.init")
+_FREE_KEYS = (
+    *("train.keep_every", "train.validate_every", "train.checkpointing", "model.init"),
+    *("cache.features", "cache.folder"),
+)
 
 
 def require_same(run: RunFolder, config: BaseConfig, inputs: dict[str, str | None]) -> None:
@@ -35,12 +38,16 @@ def require_same(run: RunFolder, config: BaseConfig, inputs: dict[str, str | Non
         return  # nothing was learned yet, so nothing can be lost
     if record.get("kind") != config.KIND:
         raise UserError(f"{run.path} holds a model for {record.get('kind')}. Choose another --out.")
-    stored = yaml_layers.build(type(config), str(run.config_file), yaml_layers.read_yaml(run.config_file))
+    stored = config.from_layers(str(run.config_file), yaml_layers.read_yaml(run.config_file))
     old, new = (yaml_layers.flatten(asdict(each)) for each in (stored, config))
-    keys = [key for key in new if old[key] != new[key] and key not in _FREE_KEYS]
+    keys = [key for key in old | new if old.get(key) != new.get(key) and key not in _FREE_KEYS]
     if config.train.schedule == "constant" and new["train.epochs"] > old["train.epochs"]:
         keys.remove("train.epochs")
-    differences = [f"{key} was {old[key]} and is now {new[key]}" for key in keys]
+    differences = [
+        f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys if not key.startswith("labels.")
+    ]
+    if len(differences) < len(keys):
+        differences.append("the classes of the dataset's labels changed")
     differences += [f"{name} changed" for name, value in inputs.items() if record["inputs"].get(name) != value]
     if differences:
         raise UserError(
@@ -50,7 +57,10 @@ def require_same(run: RunFolder, config: BaseConfig, inputs: dict[str, str | Non
 
 def describe(run: RunFolder, config: BaseConfig, inputs: dict[str, str | None]) -> None:
     versions = {"road-aar": __version__, "python": platform.python_version()}
-    versions |= {name: version(name) for name in ("torch", "accelerate", "pytorchvideo", "timm", "numpy", "pillow")}
+    versions |= {
+        name: version(name)
+        for name in ("torch", "accelerate", "pytorchvideo", "timm", "transformers", "numpy", "pillow")
+    }
     write_json(
         run.path / "run.json",
         {"format_version": FORMAT_VERSION, "kind": config.KIND, "inputs": inputs, "versions": versions},

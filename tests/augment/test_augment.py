@@ -9,6 +9,7 @@ from road_aar.augment.cutout import cutout
 from road_aar.augment.flip import flip
 from road_aar.augment.targets import Targets
 from road_aar.labels.atomic_activities import CLASSES
+from road_aar.labels.space import TACO_LABELS
 from road_aar.models.upsample import upsample
 
 
@@ -23,13 +24,13 @@ def batch(height=32):
 def test_the_flip_mirrors_frames_masks_and_labels_of_one_clip():
     frames, targets = batch()
     before, old = frames.clone(), copy.deepcopy(targets)
-    flip(frames, targets, 0)
+    flip(frames, targets, 0, TACO_LABELS)
     assert np.array_equal(frames[0], before[0].numpy()[:, :, ::-1])
     assert torch.equal(frames[1], before[1])
     assert [CLASSES[column] for column in targets.activities[0].nonzero()] == ["Z1-Z4:C", "C4-C3:P"]
     assert targets.ego.tolist() == [3, 1]
     assert targets.background[0, 0, 0].nonzero().flatten().tolist() == list(range(86, 96))
-    flip(frames, targets, 0)
+    flip(frames, targets, 0, TACO_LABELS)
     assert torch.equal(frames, before)
     assert all(torch.equal(value, getattr(old, name)) for name, value in vars(targets).items() if value is not None)
 

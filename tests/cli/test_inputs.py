@@ -20,7 +20,7 @@ from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.run_folder import RunFolder, model_file
-from road_aar.training.video.learner import SlotLearner
+from road_aar.training.video.learner import VideoLearner
 from tests.support import SMALL, edit_json, encode, frames_of, weights_digest
 
 
@@ -37,7 +37,9 @@ def test_a_hundred_frames_are_ten_windows_of_sixteen(cli, predict, tmp_path, mon
     cli("synth", "--out", tmp_path / "data", "--clips", 1, 1, 1, "--frames", 100, "--size", 32, 96)
     cli("train", "tiny", "--data", tmp_path / "data", "--out", tmp_path / "run", *SMALL, "input.frames=16")
     seen, run = [], Engine.run
-    monkeypatch.setattr(Engine, "run", lambda self, decoded: seen.extend(decoded[32, 96][1][16]) or run(self, decoded))
+    monkeypatch.setattr(
+        Engine, "run", lambda self, decoded: seen.extend(decoded[(32, 96), False][1][16]) or run(self, decoded)
+    )
     predict(tmp_path / "run", tmp_path / "data")
     assert [each.tolist() for each in seen] == [[list(range(start, start + 96, 6)) for start in range(10)]]
 
@@ -55,8 +57,8 @@ def test_any_length_works_or_is_refused_before_training(cli, refused, predict, s
 def test_training_flips_the_labels_of_a_subset_that_is_not_closed(cli, data, tmp_path, monkeypatch):
     label = {"agents": [int(name in ("Z1-Z2:C", "C1-C2:P")) for name in CLASSES], "ego": 1}
     edit_json(data / "taco_train_label.json", lambda labels: labels.update(dict.fromkeys(labels, label)))
-    seen, losses = [], SlotLearner.losses
-    monkeypatch.setattr(SlotLearner, "losses", lambda self, batch: seen.append(batch.targets) or losses(self, batch))
+    seen, losses = [], VideoLearner.losses
+    monkeypatch.setattr(VideoLearner, "losses", lambda self, batch: seen.append(batch.targets) or losses(self, batch))
     cli(
         "train", "tiny", "--data", data, "--out", tmp_path / "run", *SMALL, "augment.flip=1", "model.branch=['Z1-Z4:C']"
     )

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from road_aar.config.video import load_config
+from road_aar.config.loading import load_config
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.models.backbones import BACKBONES
@@ -58,7 +58,7 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(cli, scenes, tmp_path):
     text = cli("run", "demo", "--data", scenes, "--out", tmp_path / "out", "--dry-run", "tiny.lengths=[8]", *SMALL).out
     assert "tiny-pedestrian_group-8" in text
     assert f"test: {5 * 5 * 4} of {5 * 5 * 4} forward passes" in text  # models, clips, windows
-    assert re.search(r"tiny-vehicle_single-8 and 3 more +[\d.]+ s +[\d.]+ s +[\d.]+\nAbout", text)
+    assert re.search(r"tiny-vehicle_single-8 and 3 more +[\d.]+ s +[\d.]+ s +[\d.]+ +0.0\nAbout", text)
     assert not (tmp_path / "out").exists()
 
 

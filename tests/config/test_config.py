@@ -1,6 +1,7 @@
 import pytest
 
-from road_aar.config.video import Config, load_config
+from road_aar.config.loading import load_config
+from road_aar.config.video import Config
 from road_aar.errors import UserError
 
 

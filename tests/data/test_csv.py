@@ -1,6 +1,8 @@
 import contextlib
 import json
+import pickle
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from road_aar.config.video import load_config
+from road_aar.config.loading import load_config
 from road_aar.data.datasets.csv_rows import parse_manifest
 from road_aar.data.datasets.opening import open_dataset
 from road_aar.errors import UserError
@@ -43,8 +45,11 @@ def test_a_csv_reads_the_same_however_it_is_saved(form, tmp_path):
     (tmp_path / "clips.csv").write_bytes(FORMS[form].encode())
     dataset = open_dataset(tmp_path / "clips.csv")
     assert (dataset.ids("train"), dataset.ids("val")) == (["v/é.mp4", "v/b.mp4"], ["v/c.mp4"])
-    assert dataset.classes == ("Z1-Z4:C+", "C1-C2:P")
-    assert dataset.labels("train", dataset.ids("train")).of(dataset.classes).tolist() == [[True, True], [False, False]]
+    assert dataset.label_space.classes == ["Z1-Z4:C+", "C1-C2:P"]
+    assert dataset.labels("train", dataset.ids("train")).of(dataset.label_space.classes).tolist() == [
+        [True, True],
+        [False, False],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -114,8 +119,18 @@ def test_videos_fine_tune_a_model_and_a_damaged_one_is_named_first(cli, refused,
     cli("train", trained, "--data", data / "clips.csv", "--out", tmp_path / "run")
     card = read_card(model_file(tmp_path / "run"))
     assert (card.lineage.seconds, card.lineage.fps) == pytest.approx((3.6, 5))
-    assert card.config.classes == open_dataset(data / "clips.csv").classes
+    assert list(card.config.classes) == open_dataset(data / "clips.csv").label_space.classes
     cli("predict", tmp_path / "run", "--data", data / "clips.csv", "--split", "test", "--out", tmp_path / "s.npz")
     assert np.isfinite(read_scores(tmp_path / "s.npz").table(["videos/test/0000.mp4"], card.config.classes)).all()
     (data / "videos/train/0002.mp4").write_bytes(b"")
     assert "0002.mp4 is cut short" in refused("train", trained, "--data", data / "clips.csv", "--out", tmp_path / "b")
+
+
+def test_a_submission_has_zeros_for_the_classes_that_the_csv_never_names(cli, scenes, tmp_path):
+    data = own_csv(scenes, tmp_path / "a.csv", "Z1-Z4:C", "")
+    data.write_text(f"{data.read_text()}\n{folder_of(scenes, 'test')},test,")
+    assert "labels 1 of the 64" in cli("run", "demo", "--data", data, "--out", tmp_path, *SMALL, "tiny.lengths=[8]").err
+    with zipfile.ZipFile(tmp_path / "submission.zip") as archive:
+        (row,) = pickle.loads(archive.read("prediction_results.pkl")).values()
+    assert row.nonzero()[1].tolist() == [COLUMN["Z1-Z4:C"]]
+    assert row.max() == read_scores(tmp_path / "scores/test.npz").values.item()

@@ -1,12 +1,16 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score
 
-from road_aar.data.datasets import taco_files
+from road_aar.data.datasets.published_files import ACTION_SLOT, TACO_LABEL_RELEASES
 from road_aar.data.datasets.taco import TacoDataset
 from road_aar.errors import UserError
-from tests.support import SHARED, edit_json, ids_of, needs_shared
+from road_aar.labels.atomic_activities import CLASSES
+from road_aar.scoring.scores import Scores
+from tests.support import SHARED, SMALL, edit_json, ids_of, needs_shared, publish
 
 
 @pytest.fixture
@@ -18,17 +22,16 @@ def download(tmp_path):
 
 @needs_shared
 def test_the_official_files_are_fetched_once_and_pass_their_checksums(download, tmp_path, monkeypatch):
-    server = shutil.copytree(SHARED / "taco", tmp_path / "server")
-    monkeypatch.setattr(taco_files, "OFFICIAL_URL", server.as_uri())
+    publish(monkeypatch, tmp_path / "server", ACTION_SLOT, SHARED.glob("taco/*.json"))
     for _ in range(2):
         assert [len(download.ids(split)) for split in ("train", "val", "test")] == [2753, 977, 1492]
         positives = [download.labels(split, download.ids(split)).activities.sum(0) for split in ("train", "val")]
         assert [(counts.min(), counts.max()) for counts in positives] == [(11, 221), (4, 103)]
-        monkeypatch.setattr(taco_files, "OFFICIAL_URL", (tmp_path / "gone").as_uri())
+        shutil.rmtree(tmp_path / "server", ignore_errors=True)
 
 
-def test_a_download_with_other_content_is_refused(download, scenes, monkeypatch):
-    monkeypatch.setattr(taco_files, "OFFICIAL_URL", scenes.as_uri())
+def test_a_download_with_other_content_is_refused(download, scenes, tmp_path, monkeypatch):
+    publish(monkeypatch, tmp_path / "server", ACTION_SLOT, scenes.glob("*.json"))
     with pytest.raises(UserError, match="wrong checksum"):
         download.ids("train")
 
@@ -78,3 +81,54 @@ def test_split_files_as_windows_saves_them(data, encoding):
     ids = ids_of(data, "val")
     (data / "taco_val_data.json").write_text(json.dumps(ids, indent=2), encoding, newline="\r\n")
     assert TacoDataset(data).ids("val") == ids
+
+
+@needs_shared
+@pytest.mark.parametrize("way", ["fetched", "in the root", "as --splits"])
+def test_the_test_map_is_scikit_learns_on_the_1444_labelled_clips(cli, download, tmp_path, monkeypatch, way):
+    later, flags = SHARED / "taco/2026", []
+    for file in SHARED.glob("taco/*.json"):
+        shutil.copyfile(file, download.root / file.name)
+    if way == "fetched":
+        publish(monkeypatch, tmp_path / "server", TACO_LABEL_RELEASES["2026"], later.iterdir())
+        flags = ["--labels", "2026"]
+    elif way == "in the root":
+        shutil.copy(later / "taco_test_label.json", download.root)
+    else:
+        flags = ["--splits", later]
+    ids, labels = ids_of(download.root, "test"), json.loads((later / "taco_test_label.json").read_text())
+    values = np.random.default_rng(0).random((len(ids), 64), np.float32)
+    Scores(ids, list(CLASSES), values).write(tmp_path / "s.npz")
+    words = [tmp_path / "s.npz", "--data", download.root, "--split", "test", *flags]
+    found = json.loads(cli("evaluate", *words, "--json").out)
+    rows = [ids.index(clip_id) for clip_id in labels]
+    expected = average_precision_score([label["agents"] for label in labels.values()], values[rows])
+    assert (found["mAP"], found["clips"], found["unlabelled_clips"]) == (pytest.approx(expected, abs=1e-12), 1444, 48)
+    assert "all 1492 test ids" in cli("submit", *words, "--out", tmp_path / "s.zip").out
+
+
+@needs_shared
+def test_a_later_release_replaces_the_val_labels_that_are_there(download, tmp_path, monkeypatch):
+    for file in SHARED.glob("taco/*.json"):
+        shutil.copyfile(file, download.root / file.name)
+    publish(monkeypatch, tmp_path / "server", TACO_LABEL_RELEASES["2026"], (SHARED / "taco/2026").iterdir())
+    old, new = (
+        each.labels("val", each.ids("val")) for each in (download, TacoDataset(download.root, label_release="2026"))
+    )
+    assert ((old.activities != new.activities).any(1) | (old.ego != new.ego)).sum() == 58
+
+
+def test_test_labels_are_for_scoring_only(cli, refused, finished, data, tmp_path):
+    """With them at hand, all that `run` learns or chooses is the same."""
+    labels = json.loads((data / "taco_val_label.json").read_text()).values()
+    (data / "taco_test_label.json").write_text(json.dumps(dict(zip(ids_of(data, "test")[1:], labels, strict=False))))
+    out = shutil.copytree(finished, tmp_path / "out")
+    cli("run", "demo", "--data", data, "--out", out, *SMALL)
+    assert (out / "metrics.json").read_text() == (finished / "metrics.json").read_text()
+    assert "4 test clips" in cli("evaluate", out / "scores/test.npz", "--data", data, "--split", "test").out
+    cli("report", out, "--data", data, "--split", "test", "--out", tmp_path / "r.html")
+    assert "threshold from val" in (tmp_path / "r.html").read_text()
+    fit = ["fit", "demo", "--runs", out / "runs", "--split", "test", "--out", tmp_path / "fit.yaml"]
+    train = ["train", "tiny", "--out", tmp_path / "run", "train.splits=[train,test]"]
+    for words in (fit, train):
+        assert "test split is for scoring only" in refused(*words, "--data", data, *SMALL)

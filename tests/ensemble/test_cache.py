@@ -79,7 +79,7 @@ def test_other_sampling_or_precision_is_recomputed(ensemble, data):
 
 def test_an_interrupted_prediction_keeps_the_clips_that_it_scored(ensemble, runs, data, monkeypatch):
     monkeypatch.setattr(score_cache, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr("road_aar.inference.engine._MAX_BLOCK", 2)
+    monkeypatch.setattr("road_aar.inference.engine.MAX_BLOCK", 2)
     frame = frames_of(data, "val", 5)[10]
     content = frame.read_bytes()
     frame.write_bytes(b"")

@@ -13,7 +13,7 @@ from spikingjelly.activation_based import surrogate
 from road_aar.config import yaml_layers
 from road_aar.events.batches import Batch
 from road_aar.events.config import CORRUPTIONS, SHIPPED, EventConfig, load_config
-from road_aar.events.evaluation import build_model
+from road_aar.events.evaluation import build_spiking_model
 from road_aar.events.spiking import Conv2d, Spikes
 from road_aar.models.card import read_card_as
 from road_aar.storage.run_folder import model_file
@@ -53,7 +53,7 @@ def test_a_map_of_one_pixel_gives_the_right_gradient_in_bfloat16():
 @pytest.mark.parametrize(("name", "millions"), [("dvs_gesture", 21.3), ("gen1", 8.2)])
 def test_the_papers_networks_take_a_step(name, millions):
     config = load_config(name, ["data.classes=[a,b]"])
-    model = build_model(config)
+    model = build_spiking_model(config)
     assert sum(each.numel() for each in model.parameters()) / 1e6 == pytest.approx(millions, abs=0.15)
     frames = torch.rand(1, config.data.bins, 2, *config.size).round()
     totals, counts = model.losses(model(frames), Batch(frames, torch.eye(2)[:1], [np.array([[10, 20, 90, 70, 1.0]])]))

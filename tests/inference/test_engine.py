@@ -27,9 +27,9 @@ def test_many_models_decode_once_and_run_each_distinct_trunk_once(finished, scen
     alone = [next(Engine([model], "fp32").score(clips, "all", ""))[1][0] for model in models]
     decoded, passes = [], []
     read, forward = images.read_frame, Trunk.forward
-    monkeypatch.setattr(images, "read_frame", lambda path, size: decoded.append(path) or read(path, size))
+    monkeypatch.setattr(images, "read_frame", lambda path, *how: decoded.append(path) or read(path, *how))
     monkeypatch.setattr(Trunk, "forward", lambda self, frames: passes.append(frames.shape[1]) or forward(self, frames))
-    assert np.array_equal(next(Engine(models, "fp32").score(clips, "all", ""))[1], alone)
+    assert all(map(np.array_equal, next(Engine(models, "fp32").score(clips, "all", ""))[1], alone, strict=True))
     assert len(decoded) == len(set(decoded)) == 18
     assert sorted(passes) == sorted({model.config.input.frames for model in models})
 
@@ -41,4 +41,4 @@ def test_large_logits_keep_their_ranking_in_bfloat16(trained, scenes):
     model.head.mass_gain.data.zero_()
     model.head.bias.data = torch.linspace(8, 12, 64)
     _, scores = next(Engine([model], "bf16").score(TacoDataset(scenes).clips("val")[:1], "middle", ""))
-    assert (np.diff(scores[0, 0]) > 0).all()
+    assert (np.diff(scores[0][0]) > 0).all()

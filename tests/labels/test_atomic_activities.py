@@ -1,4 +1,5 @@
-from road_aar.labels.atomic_activities import BRANCHES, CLASSES, EGO_MIRROR, MIRROR
+from road_aar.labels.atomic_activities import CLASSES
+from road_aar.labels.space import TACO_LABELS
 
 
 def test_classes_are_in_the_challenges_order():
@@ -10,16 +11,16 @@ def test_classes_are_in_the_challenges_order():
 
 
 def test_the_four_branches_share_out_the_classes():
-    narrow = {name: classes for name, classes in BRANCHES.items() if name != "standard"}
+    narrow = {name: TACO_LABELS.branch_classes(name) for name in TACO_LABELS.branch_names[1:]}
     assert sorted(name for classes in narrow.values() for name in classes) == sorted(CLASSES)
     assert narrow["vehicle_single"] == CLASSES[0:12] + CLASSES[24:36]
     assert narrow["pedestrian_group"] == CLASSES[56:]
 
 
 def test_the_mirror_map_agrees_with_the_papers_examples():
-    mirrored = dict(zip(CLASSES, (CLASSES[column] for column in MIRROR), strict=True))
+    mirrored = dict(zip(CLASSES, (CLASSES[column] for column in TACO_LABELS.mirror_columns), strict=True))
     assert mirrored["Z1-Z2:C"] == "Z1-Z4:C"
     assert mirrored["C1-C2:P"] == "C4-C3:P"
     assert mirrored["Z3-Z1:K+"] == "Z3-Z1:K+"
     assert all(mirrored[mirrored[name]] == name for name in CLASSES)
-    assert EGO_MIRROR == [0, 3, 2, 1]
+    assert TACO_LABELS.ego_mirror == [0, 3, 2, 1]

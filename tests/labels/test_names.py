@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from road_aar.errors import UserError
 from road_aar.labels.atomic_activities import CLASSES
-from road_aar.labels.names import activity_names, in_words, matching
+from road_aar.labels.names import class_names, in_words, matching
 
 
 @pytest.mark.parametrize(
@@ -39,12 +39,20 @@ def test_patterns():
 @given(st.lists(st.sampled_from(CLASSES)), st.sampled_from([" ", ",", " ; ", "|", "\n", "\xa0"]), st.booleans())
 def test_a_list_reads_back_however_it_is_typed(names, separator, loose):
     text = separator.join(names)
-    assert activity_names(text.lower().replace("-", " \u2013 ").replace("+", " +") if loose else text) == names
+    assert class_names(text.lower().replace("-", " \u2013 ").replace("+", " +") if loose else text) == names
 
 
 @settings(max_examples=300)
 @given(st.text() | st.text("ZCKP1234-:+ *[]!,"))
 def test_any_text_gives_activities_or_an_error(text):
-    for parse in (activity_names, matching):
+    for parse in (class_names, matching):
         with contextlib.suppress(UserError):
             assert set(parse(text)) <= set(CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [("C+:Z1-Z3", "Z1-Z3:C+"), ("c+42", "Z4-Z2:C+"), ("k13", "Z1-Z3:K"), ("b+:z2-z1", "Z2-Z1:K+"), ("p41", "C4-C1:P")],
+)
+def test_upstreams_spellings_are_read(text, name):
+    assert class_names(text) == matching(text) == [name]

@@ -6,13 +6,13 @@ import safetensors.torch
 import timm
 import torch
 
-from road_aar.config.video import load_config
+from road_aar.config.loading import load_config
 from road_aar.errors import UserError
-from road_aar.models.backbones import BACKBONES, build_backbone
+from road_aar.models.backbones import BACKBONES, build_backbone, vjepa2
 from road_aar.models.backbones.video_transformer import resize_positions
+from road_aar.models.build import build_model
 from road_aar.models.card import Lineage
 from road_aar.models.saved import load_model, save_model
-from road_aar.models.video_model import ActionSlot
 
 # A plain CNN, one with fused norms and activations, a ViT, and one that cannot be cut into stages.
 TIMM = ["timm:resnet18", "timm:test_efficientnet", "timm:test_vit", "timm:levit_conv_128s"]
@@ -20,7 +20,7 @@ TIMM = ["timm:resnet18", "timm:test_efficientnet", "timm:test_vit", "timm:levit_
 
 def model_of(backbone, frames=2, size=(32, 96), *more):
     settings = [f"model.backbone={backbone}", f"input.frames={frames}", f"input.size={list(size)}"]
-    return ActionSlot(load_config("tiny", [*settings, *more]))
+    return build_model(load_config("tiny", [*settings, *more]))
 
 
 def clips(model):
@@ -28,7 +28,8 @@ def clips(model):
 
 
 @pytest.mark.parametrize("name", [*BACKBONES, *TIMM])
-def test_every_backbone(name, tmp_path):
+def test_every_backbone(name, tmp_path, monkeypatch):
+    monkeypatch.setitem(vjepa2._VIT_L, "num_hidden_layers", 2)  # test_vjepa2.py has it at full depth
     unit = 28 if name.startswith("internvideo2") else 32
     for frames, height in ((8, 8 * unit), (32, 2 * unit), (64, 16 * unit)):
         if name in BACKBONES or frames == 32:

@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_leaves
 
 from road_aar.augment.targets import Targets
 from road_aar.ensemble.recipe import load_recipe
+from road_aar.models.build import build_model
 from road_aar.models.losses import action_slot_losses
-from road_aar.models.video_model import ActionSlot
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def test_no_tensor_of_a_training_step_passes_what_cuda_kernels_can_index(name, t
     config = next(m.config for m in load_recipe("paper", [f"model.trunk={trunk}"]).members if m.name == name)
     clips, length = config.train.batch_size, config.input.frames
     with torch.device("meta"):
-        model = ActionSlot(config)
+        model = build_model(config)
         frames = torch.empty(clips, length, *config.input.size, 3, dtype=torch.uint8)
         masks = torch.empty(clips, length // 4, 32, 96)
         targets = Targets(torch.empty(clips, 64, dtype=torch.bool), torch.empty(clips, dtype=torch.long), masks, masks)
@@ -44,7 +44,7 @@ def test_no_tensor_of_a_training_step_passes_what_cuda_kernels_can_index(name, t
 
 def test_the_measure_sees_that_a_whole_batch_through_the_trunk_would():
     with torch.device("meta"), Largest() as largest:
-        model = ActionSlot(next(m.config for m in load_recipe("paper").members if m.name == "x3d-standard-32"))
+        model = build_model(next(m.config for m in load_recipe("paper").members if m.name == "x3d-standard-32"))
         model.trunk(torch.empty(8, 32, 256, 768, 3, dtype=torch.uint8))
     assert largest.elements > 2**31
 

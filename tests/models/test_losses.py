@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from road_aar.augment.targets import Targets
-from road_aar.labels.atomic_activities import BRANCHES, CLASSES
-from road_aar.models.heads.slots import Prediction
+from road_aar.labels.atomic_activities import CLASSES
+from road_aar.labels.space import TACO_LABELS
+from road_aar.models.heads.base import Prediction
 from road_aar.models.losses import action_slot_losses
 
 
 def own(branch):
-    return torch.tensor([name in BRANCHES[branch] for name in CLASSES])
+    return torch.tensor([name in TACO_LABELS.branch_classes(branch) for name in CLASSES])
 
 
 def means(prediction, targets, branch, **options):
@@ -19,7 +20,7 @@ def means(prediction, targets, branch, **options):
     return totals / counts.clamp(min=1)
 
 
-@given(st.integers(0, 2**32), st.sampled_from(list(BRANCHES)))
+@given(st.integers(0, 2**32), st.sampled_from(TACO_LABELS.branch_names))
 def test_terms_and_gradients_equal_their_plain_definitions(seed, branch):
     torch.manual_seed(seed)
     scores = torch.randn(2, 65, 8, 2, 6, requires_grad=True)

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from road_aar.augment.targets import Targets
-from road_aar.config.video import load_config
+from road_aar.config.loading import load_config
 from road_aar.models.losses import TERMS, action_slot_losses
 from road_aar.models.official import read_official
 from road_aar.scoring.scores import read_scores

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from road_aar.config.video import load_config
+from road_aar.config.loading import load_config
 from road_aar.models.backbones.convolutions import use_faster_convolutions
 from road_aar.models.batch_norm_folding import folded
+from road_aar.models.build import build_model
 from road_aar.models.official import read_official
-from road_aar.models.video_model import ActionSlot
 from road_aar.runtime.peak_memory import PeakMemory
 from road_aar.scoring.scores import read_scores
 from road_aar.training.video.calibration import calibrate
@@ -51,7 +51,7 @@ def test_the_depthwise_backward_pass_agrees_with_finite_differences(stride):
 )
 def test_folding_removes_batch_norm_and_keeps_the_function(name, left):
     torch.manual_seed(0)
-    model = ActionSlot(load_config("tiny", [f"model.backbone={name}", "input.size=[32,96]"])).eval()
+    model = build_model(load_config("tiny", [f"model.backbone={name}", "input.size=[32,96]"])).eval()
     for norm in (module for module in model.modules() if hasattr(module, "running_var")):
         for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
             tensor.data.uniform_(0.3, 0.9)

@@ -25,6 +25,7 @@ def test_a_program_that_is_interrupted_while_it_waits_for_frames_ends():
     program = """
 import os, signal, time, torch
 from road_aar.runtime import prefetching
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
 def read(key):
     time.sleep(0.2)
     if key == 1:

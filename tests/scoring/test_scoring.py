@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from road_aar.labels.atomic_activities import CLASSES
-from road_aar.scoring.metrics import mean_average_precision, weighted_precisions
+from road_aar.scoring.bootstrap import weighted_precisions
+from road_aar.scoring.metrics import mean_average_precision
 from tests.support import SHARED, ids_of, needs_shared
 
 
@@ -103,7 +104,7 @@ def with_value(scores, value):
         (lambda i, c, s: (i, c, with_value(s, 1.5)), "1.5 for Z2-Z1:C"),
         (lambda i, c, s: (i, c[:63], s[:, :63]), "63 classes, and lacks C4-C3:P+"),
         (lambda i, c, s: (i, c, s.T), "of shape (64, 5)"),
-        (lambda i, c, s: (i, ["car", *c[1:]], s), "unknown classes: car"),
+        (lambda i, c, s: (i, ["car", *c[1:]], s), "lacks Z1-Z2:C"),
         (lambda i, c, s: (np.array(i, object), c, s), "plain arrays"),
     ],
 )

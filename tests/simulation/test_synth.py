@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from road_aar.labels.atomic_activities import ACTIVITIES, CLASSES, EGO_MIRROR, MIRROR
+from road_aar.labels.atomic_activities import ACTIVITIES, CLASSES
+from road_aar.labels.space import TACO_LABELS
 from road_aar.simulation.render import render
 from road_aar.simulation.scene import make_scene
 from tests.support import frames_of, ids_of
@@ -50,7 +51,10 @@ def test_a_mirrored_scene_shows_the_mirrored_labels(column):
     scene = make_scene([ACTIVITIES[column]], ego, 4, np.random.default_rng(column))
     other = mirrored(scene)
     assert (seen_in(scene.parties[0]), ego_of(scene.camera)) == (CLASSES[column], ego)
-    assert (seen_in(other.parties[0]), ego_of(other.camera)) == (CLASSES[MIRROR[column]], EGO_MIRROR[ego])
+    assert (seen_in(other.parties[0]), ego_of(other.camera)) == (
+        CLASSES[TACO_LABELS.mirror_columns[column]],
+        TACO_LABELS.ego_mirror[ego],
+    )
     # The flipped frames are the picture of that mirrored geometry, agents included.
     flipped, drawn = pictures(scene)[:, :, ::-1], pictures(other)
     assert np.abs(flipped - drawn).mean() < 1.5

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from road_aar.config.video import load_config
+from road_aar.config.loading import load_config
 from road_aar.data.clips import Clip
 from road_aar.data.datasets.base import Labels
 from road_aar.training.video.batches import Batches
@@ -27,7 +27,7 @@ def batches(clip, count, *settings):
 
 def test_masks_are_matched_to_frames_by_number(tmp_path):
     clip = numbered_clip(tmp_path, [n for n in range(1006, 1026) if n != 1009], range(1000, 1016))
-    _, frames, targets = next(batches(clip, 16, "augment.epochs=0").stream(range(1), CPU))
+    _, frames, targets, _ = next(batches(clip, 16, "augment.epochs=0").stream(range(1), CPU))
     shown = frames[:, ::4, 0, 0, 0].float()
     known = targets.known[..., 0, 0].bool()
     assert torch.equal(known, shown < 16)
@@ -39,7 +39,9 @@ def test_each_augmentation_takes_half_the_clips_until_the_cut_off(tmp_path):
     clip = numbered_clip(tmp_path, range(1000, 1008), range(1000, 1008))
     shares = [
         ((targets.ego == 3).float().mean(), (frames[:, 0] != 0).flatten(1).any(1).float().mean())
-        for _, frames, targets in batches(clip, 400, "train.batch_size=400", "augment.epochs=2").stream(range(3), CPU)
+        for _, frames, targets, _ in batches(clip, 400, "train.batch_size=400", "augment.epochs=2").stream(
+            range(3), CPU
+        )
     ]
     assert np.allclose(shares[:2], 0.5, atol=0.08)
     assert shares[2] == (0, 0)

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from road_aar.config.video import load_config
+from road_aar.config.loading import load_config
 from road_aar.data.datasets.taco import TacoDataset
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training import loop

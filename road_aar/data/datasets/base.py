@@ -1,16 +1,19 @@
 """What every kind of dataset offers: clips and labels, by split."""
 
+import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from road_aar.config.loading import DataSettings
 from road_aar.data.clips import Clip
 from road_aar.errors import UserError, listing
-from road_aar.labels.atomic_activities import CLASSES, COLUMN
+from road_aar.labels.space import TACO_LABELS, LabelSpace
 
 log = logging.getLogger(__name__)
 
@@ -20,17 +23,44 @@ SYNTHETIC_MARKER = "synthetic.json"
 
 @dataclass(frozen=True)
 class Labels:
-    activities: np.ndarray  # (clips, 64) bool
+    activities: np.ndarray  # (clips, space.outputs) bool
     ego: np.ndarray  # (clips,) int64
+    space: LabelSpace = field(default_factory=LabelSpace)
+
+    @classmethod
+    def from_names(cls, names: Sequence[Collection[str]], ego: Sequence[int], space: LabelSpace) -> Self:
+        """From each clip's class names."""
+        activities = np.zeros((len(names), len(space.outputs)), bool)
+        for row, of_clip in zip(activities, names, strict=True):
+            row[space.columns(of_clip)] = True
+        return cls(activities, np.array(ego, np.int64), space)
 
     def of(self, classes: Sequence[str]) -> np.ndarray:
-        return self.activities[:, [COLUMN[name] for name in classes]]
+        return self.activities[:, self.space.columns(classes)]
+
+    def frequencies(self, clips: int | None = None) -> dict[str, float]:
+        """The share of the clips, or of the first `clips`, that has each class."""
+        return dict(zip(self.space.outputs, self.activities[:clips].mean(0).tolist(), strict=True))
+
+
+class LabelFile(NamedTuple):
+    """Which labels a score rests on."""
+
+    name: str
+    sha256: str
+
+    @classmethod
+    def of(cls, *paths: Path, name: str = "") -> Self:
+        content = b"".join(path.read_bytes() for path in paths)
+        return cls(name or " and ".join(path.name for path in paths), hashlib.sha256(content).hexdigest())
 
 
 class Dataset(ABC):
     """Listed clips that have no frames are an error unless `skip_missing` is set."""
 
-    classes: tuple[str, ...] = CLASSES  # those that it labels
+    label_space: LabelSpace = TACO_LABELS
+    stretches_frames = False
+    recipe = "quick"  # the built-in one to suggest
 
     def __init__(self, root: Path, *, skip_missing: bool = False) -> None:
         self.root = root
@@ -48,13 +78,35 @@ class Dataset(ABC):
     def ids(self, split: str) -> list[str]: ...
 
     @abstractmethod
-    def label_file(self, split: str) -> Path: ...
+    def label_file(self, split: str) -> LabelFile: ...
 
     @abstractmethod
     def labels(self, split: str, ids: Sequence[str]) -> Labels: ...
 
     @abstractmethod
     def clip(self, clip_id: str) -> Clip: ...
+
+    def labelled_ids(self, split: str) -> list[str]:
+        """The clips that a split is scored on."""
+        return self.ids(split)
+
+    def published_metrics(self, precisions: Mapping[str, float | None]) -> dict[str, float]:
+        """From each class's AP: the published figure, if it is not our usual mean."""
+        return {}
+
+    @property
+    def has_submission(self) -> bool:
+        """Whether the challenge's file can be made from its test split."""
+        return self.has_split("test") and self.label_space.has_factors
+
+    @property
+    def scoring_split(self) -> str:
+        """Where results are reported: on val, or on test if only that is labelled."""
+        return "test" if not self.has_split("val") and self.has_labels("test") else "val"
+
+    @property
+    def settings(self) -> DataSettings:
+        return DataSettings(self.label_space, self.stretches_frames)
 
     @property
     def synthetic(self) -> bool:
@@ -69,13 +121,14 @@ class Dataset(ABC):
     def clips(self, split: str) -> list[Clip]:
         """The clips of the split that have frames."""
         listed = self.listed(split)
-        missing = [clip.id for clip in listed if not clip.copies]
+        missing = [clip for clip in listed if not clip.copies]
         if len(missing) == len(listed):
             raise UserError(
-                f"None of the {len(listed)} {split} clips has frames under {self.root}. Check --data: "
-                f"the first should be at {listed[0].path}."
+                f"None of the {len(listed)} {split} clips has all its frames under {self.root}. Check --data: "
+                f"the first, {listed[0].id}, should be at {listed[0].path}, but {listed[0].why_missing}."
             )
-        summary = f"{len(missing)} of {len(listed)} {split} clips have no frames: {listing(missing)}."
+        reasons = listing((f"{clip.id} {clip.why_missing}" for clip in missing), 3)
+        summary = f"{len(missing)} of {len(listed)} {split} clips lack frames: {reasons}."
         way_on = "left out of training, and scored with each class's training frequency"
         if missing and not self.skip_missing:
             raise UserError(f"{summary} Restore them, or pass --skip-missing to have them {way_on}.")

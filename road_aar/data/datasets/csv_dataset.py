@@ -3,26 +3,31 @@
 import os
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from road_aar.data.clips import Clip
-from road_aar.data.datasets.base import Dataset, Labels
+from road_aar.data.datasets.base import Dataset, LabelFile, Labels
 from road_aar.data.datasets.csv_rows import Row, read_manifest
+from road_aar.data.datasets.labels_file import find_labels_file, read_labels_file
 from road_aar.data.readers.base import FPS
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import CLASSES, NO_EGO
+from road_aar.labels.space import NO_EGO, TACO_LABELS
 from road_aar.storage.files import user_path
 
 
 class CsvDataset(Dataset):
-    """A clip's id is its path as the CSV has it. The dataset's classes are those that the CSV names."""
+    """A clip's id is its path as the CSV has it.
+
+    The classes are those of a labels.yaml beside the CSV, or else the atomic activities that the CSV names.
+    """
 
     def __init__(self, root: Path, *, skip_missing: bool = False) -> None:
         super().__init__(root, skip_missing=skip_missing)
         by_place: dict[str, Row] = {}
-        for row in read_manifest(root):
+        labels_file = find_labels_file(root.parent)
+        listed = read_labels_file(labels_file) if labels_file else None
+        for row in read_manifest(root, listed):
             # Rows for one clip add up, however its path is spelled.
             first = by_place.setdefault(os.path.realpath(self._place(row.path)), row)
             for key, unset in (("split", None), ("ego", NO_EGO), ("masks", ""), ("fps", None)):
@@ -33,7 +38,11 @@ class CsvDataset(Dataset):
             first.activities |= row.activities
         self._rows = {unicodedata.normalize("NFC", _plain(row.path).as_posix()): row for row in by_place.values()}
         named = {name for row in self._rows.values() for name in row.activities}
-        self.classes = tuple(name for name in CLASSES if name in named) or CLASSES
+        self.label_space = listed or TACO_LABELS.restricted_to(named or TACO_LABELS.classes)
+        if not self.label_space.has_factors and all(row.ego == NO_EGO for row in self._rows.values()):
+            self.label_space = replace(self.label_space, ego_classes=[])
+        if self.synthetic:
+            self.recipe = "demo"
 
     def has_split(self, split: str) -> bool:
         return any(row.split == split for row in self._rows.values())
@@ -46,18 +55,18 @@ class CsvDataset(Dataset):
             raise UserError(f"{self.root} has no {split} clips. Put {split} in the split column of some rows.")
         return [clip_id for clip_id, row in self._rows.items() if row.split == split]
 
-    def label_file(self, split: str) -> Path:
-        if not self.has_labels(split):
-            raise UserError(f"No {split} row of {self.root} has an activity, so the split has no labels.")
-        return self.root
+    def label_file(self, split: str) -> LabelFile:
+        self._require_labels(split)
+        return LabelFile.of(self.root)
 
     def labels(self, split: str, ids: Sequence[str]) -> Labels:
-        self.label_file(split)
+        self._require_labels(split)
         rows = [self._rows[clip_id] for clip_id in ids]
-        return Labels(
-            np.array([[name in row.activities for name in CLASSES] for row in rows]),
-            np.array([row.ego for row in rows], np.int64),
-        )
+        return Labels.from_names([row.activities for row in rows], [row.ego for row in rows], self.label_space)
+
+    def _require_labels(self, split: str) -> None:
+        if not self.has_labels(split):
+            raise UserError(f"No {split} row of {self.root} has an activity, so the split has no labels.")
 
     def clip(self, clip_id: str) -> Clip:
         row = self._rows[clip_id]

@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from road_aar.errors import UserError
-from road_aar.labels.atomic_activities import EGO_ACTIONS, NO_EGO
-from road_aar.labels.names import activity_names
-from road_aar.storage.limits import MAX_TABLE_BYTES, read_limited
+from road_aar.labels.names import class_name, class_names
+from road_aar.labels.space import NO_EGO, TACO_LABELS, LabelSpace
+from road_aar.storage.files import read_text
 
 _COLUMNS = {
     "path": ("path", "paths", "video", "file", "filename", "folder", "clip", "videopath", "filepath"),
@@ -24,7 +24,9 @@ _COLUMNS = {
 }
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
-_EGO = {"": NO_EGO} | {text: n for n, road in enumerate(EGO_ACTIONS) for text in (road, f"{n}", f"{n}.0", f"{n},0")}
+_EGO = {"": NO_EGO} | {
+    text: n for n, road in enumerate(TACO_LABELS.ego_classes) for text in (road, f"{n}", f"{n}.0", f"{n},0")
+}
 _TITLE_ROWS = 50
 
 
@@ -39,26 +41,22 @@ class Row:
     fps: float | None
 
 
-def read_manifest(path: Path) -> list[Row]:
+def read_manifest(path: Path, label_space: LabelSpace | None = None) -> list[Row]:
+    """The rows may name the classes of `label_space`, or without one, any atomic activity."""
+    text = read_text(path, "CSV UTF-8")
     try:
-        text = read_limited(path, MAX_TABLE_BYTES).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".')
-    try:
-        return parse_manifest(text)
+        return parse_manifest(text, label_space or TACO_LABELS)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
 
 
-def parse_manifest(text: str) -> list[Row]:
+def parse_manifest(text: str, label_space: LabelSpace = TACO_LABELS) -> list[Row]:
     header, records = _after_header(re.sub(r'" +(?=[,;\t\r\n]|$)', '"', text))
     rows = []
     for number, cells in records:
         if any(cells) and _names(cells) != header:  # joined files repeat the header
             try:
-                rows.append(_row(number, header, cells))
+                rows.append(_row(number, header, cells, label_space))
             except UserError as error:
                 raise UserError(f"row {number}: {error}") from error
     if not rows:
@@ -103,16 +101,20 @@ def _after_header(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]
     raise UserError("no header has the columns path, split and activities, between commas, semicolons or tabs.")
 
 
-def _row(number: int, header: list[str], cells: list[str]) -> Row:
-    values = dict.fromkeys(_COLUMNS, "") | dict(zip(header, cells, strict=False))
+def _row(number: int, header: list[str], cells: list[str], label_space: LabelSpace) -> Row:
+    values = dict.fromkeys([*_COLUMNS, *header], "") | dict(zip(header, cells, strict=False))
     if beyond := " ".join(cells[len(header) :]).strip():
         if header[-1] != "activities":
             raise UserError("it has more cells than the header. Put spaces between activities, or quotes around them.")
         values["activities"] += f" {beyond}"
-    for name in (
-        name for name in header if name not in _COLUMNS and re.fullmatch(r"(?i)[ZC]\d-[ZC]\d:[CKP]\+?", values[name])
-    ):
-        raise UserError(f"{values[name]} is outside the activities column. Put spaces between a clip's activities.")
+    activities = set(class_names(values["activities"], label_space.custom_classes))
+    if unlisted := sorted(activities.difference(label_space.classes)):
+        raise UserError(f"{unlisted[0]} is not among the classes of labels.yaml. Add it there.")
+    # An unquoted comma between two activities pushes the second into the next column.
+    for cell in (values[name] for name in header if name not in _COLUMNS):
+        stray = re.fullmatch(r"(?i)[ZC]\d-[ZC]\d:[CKP]\+?", cell) or cell in label_space.custom_classes
+        if stray and class_name(cell, label_space.custom_classes) not in activities:
+            raise UserError(f"{cell} is outside the activities column. Put spaces between a clip's activities.")
     if not values["path"]:
         raise UserError("the path is empty.")
     if values["split"].lower() not in _SPLITS:
@@ -125,7 +127,7 @@ def _row(number: int, header: list[str], cells: list[str]) -> Row:
         number,
         values["path"],
         _SPLITS[values["split"].lower()],
-        set(activity_names(values["activities"])),
+        activities,
         _EGO[values["ego"].upper()],
         values["masks"],
         _rate(values["fps"]) if values["fps"] else None,

@@ -26,12 +26,12 @@ class FrameArray(Source):
         return len(self.frames)
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        return (np.asarray(fit(Image.fromarray(self.frames[position]), size)) for position in positions)
+        return (np.asarray(fit(Image.fromarray(self.frames[position]), size, self.stretch)) for position in positions)
 
     @property
     def size(self) -> Size:
         return self.frames.shape[1], self.frames.shape[2]
 
     @property
-    def stamp(self) -> str:
+    def fingerprint(self) -> str:
         return hashlib.sha256(self.frames.tobytes()).hexdigest()[:16]

@@ -1,7 +1,9 @@
 """What every source of frames offers."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -11,9 +13,16 @@ FPS = 20.0  # of a folder of frames, unless it is told. TACO's files do not say;
 
 
 class Source(ABC):
-    """Frames in order. One that has none is false."""
+    """Frames in order. An empty source is falsy."""
 
     fps: float
+    stretch = False  # whether frames of another shape are distorted to the size that is asked for
+
+    def stretched(self) -> Self:
+        """The same frames, with `stretch` set."""
+        other = copy.copy(self)
+        other.stretch = True
+        return other
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -45,8 +54,8 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def stamp(self) -> str:
-        """Changes when a frame is added, removed or rewritten."""
+    def fingerprint(self) -> str:
+        """Equal for copies of the same frames, wherever they lie."""
 
 
 def shown_at(source: Source, times: np.ndarray) -> np.ndarray:

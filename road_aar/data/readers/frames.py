@@ -11,6 +11,8 @@ from road_aar.storage.limits import require_frame_size
 
 Size = tuple[int, int]  # height, width
 MASK_SIZE = (32, 96)
+# R + G + B of the Cityscapes colours that Action-slot takes as foreground: road, pavement, people and vehicles.
+_FOREGROUND_SUMS = (320, 511, 300, 255, 142, 70, 90, 100, 110, 230, 162)
 
 
 @contextmanager
@@ -28,20 +30,28 @@ def stored_size(path: str) -> Size:
         return image.height, image.width
 
 
-def read_frame(path: str, size: Size) -> np.ndarray:
+def read_frame(path: str, size: Size, stretch: bool = False) -> np.ndarray:
     """RGB, (height, width, 3) uint8."""
     with opened(path) as image:
         # A JPEG of twice the size or more is scaled down while it is decoded, at a fraction of the cost.
         image.draft(None, size[::-1])
-        return np.asarray(fit(_eight_bit(image, "RGB"), size))
+        return np.asarray(fit(_eight_bit(image, "RGB"), size, stretch))
 
 
-def read_mask(path: str, frame_size: Size) -> np.ndarray:
+def read_mask(path: str, frame_size: Size, stretch: bool = False) -> np.ndarray:
     """The background mask of a frame that is read at `frame_size`, as MASK_SIZE uint8: 255 on background."""
     with opened(path) as image:
         shape = (max(1, round(image.width * frame_size[0] / frame_size[1])), image.width)
-        fitted = fit(_eight_bit(image, "L"), shape, fill=255)
+        fitted = _eight_bit(image, "L") if stretch else fit(_eight_bit(image, "L"), shape, fill=255)
         return np.asarray(fitted.resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
+
+
+def read_segmentation(path: str) -> np.ndarray:
+    """The background mask, as `read_mask` gives it, of a segmentation in Cityscapes' colours."""
+    with opened(path) as image:
+        colour_sums = np.asarray(image.convert("RGB")).sum(-1)
+    background = np.where(np.isin(colour_sums, _FOREGROUND_SUMS), 0, 255).astype(np.uint8)
+    return np.asarray(Image.fromarray(background).resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
 
 
 def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
@@ -50,17 +60,20 @@ def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def fit(image: Image.Image, size: Size, fill: int = 0, stretch: float = 1.0) -> Image.Image:
-    """Scale without distortion. The whole width stays, for the side roads; top and bottom are cut or padded.
+def fit(
+    image: Image.Image, size: Size, stretch: bool = False, *, fill: int = 0, pixel_aspect: float = 1.0
+) -> Image.Image:
+    """Scale to `size`. The whole width stays, for the side roads; top and bottom are cut or padded.
 
-    `stretch` is how much wider than high a stored pixel is shown.
+    With `stretch`, the whole picture is distorted to fit. `pixel_aspect` is a stored pixel's width over its height.
     """
     height, width = size
-    if image.size == (width, height) and stretch == 1:
+    if image.size == (width, height) and pixel_aspect == 1:
         return image
-    scaled = image.resize(
-        (width, max(1, round(image.height * width / image.width / stretch))), Image.Resampling.BILINEAR
-    )
+    if stretch:
+        return image.resize((width, height), Image.Resampling.BILINEAR)
+    scaled_height = max(1, round(image.height * width / image.width / pixel_aspect))
+    scaled = image.resize((width, scaled_height), Image.Resampling.BILINEAR)
     fitted = Image.new(image.mode, (width, height), fill)
     fitted.paste(scaled, (0, (height - scaled.height) // 2))
     return fitted

@@ -1,6 +1,5 @@
 """A folder of images as a source of frames."""
 
-import hashlib
 import os
 import re
 from collections.abc import Generator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from road_aar.data.readers.base import FPS, Source
 from road_aar.data.readers.frames import Size, read_frame, stored_size
 from road_aar.errors import UserError
+from road_aar.storage.fingerprints import files_fingerprint
 
 # Names that start with a dot, such as macOS's `._1.jpg`, are not frames. Nor is `1 (copy).jpg`.
 _NUMBERED = re.compile(r"(?!\.)(?:[^()\s]*?)(\d++)\.(?:jpe?g|png)", re.IGNORECASE)
@@ -45,7 +45,7 @@ class Images(Source):
         return f"{self.folder}{os.sep}{self.names[number]}"
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        return (read_frame(self.path(self.numbers[position]), size) for position in positions)
+        return (read_frame(self.path(self.numbers[position]), size, self.stretch) for position in positions)
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -56,7 +56,8 @@ class Images(Source):
         return stored_size(self.path(self.numbers[0]))
 
     @cached_property
-    def stamp(self) -> str:
-        stats = [os.stat(self.folder + os.sep + name) for name in self.names.values()]  # noqa: PTH116
-        facts = [stat.st_size for stat in stats] + [stat.st_mtime_ns for stat in stats] + self.numbers
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    def fingerprint(self) -> str:
+        try:
+            return files_fingerprint([self.path(number) for number in self.numbers])
+        except OSError as error:
+            raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error

@@ -12,7 +12,7 @@ from PIL import Image
 from road_aar.data.readers.base import Source
 from road_aar.data.readers.frames import Size, fit
 from road_aar.errors import UserError, suggestion
-from road_aar.storage.fingerprints import fingerprint
+from road_aar.storage.fingerprints import file_fingerprint
 from road_aar.storage.limits import MAX_VIDEO_FRAMES, MAX_VIDEO_SECONDS, require_frame_size
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Video(Source):
         self.path, self.reader = path, reader
         with self._opened() as (container, stream):
             require_frame_size(path, stream.codec_context.height, stream.codec_context.width)
-            self._stretch = float(stream.sample_aspect_ratio or 1)
+            self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
             self._ticks, self._times = self._index(container, stream)
         self.fps = len(self) / self._times[-1]
 
@@ -74,14 +74,14 @@ class Video(Source):
             )
 
     @cached_property
-    def stamp(self) -> str:
-        return fingerprint(self.path.stat().st_size, self.path.stat().st_mtime_ns)
+    def fingerprint(self) -> str:
+        return file_fingerprint(self.path)
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        stretch = 1 / self._stretch if self._stretch != 1 and self._turns % 2 else self._stretch
+        aspect = 1 / self._pixel_aspect if self._pixel_aspect != 1 and self._turns % 2 else self._pixel_aspect
         with closing((self._pyav if self.reader == "pyav" else self._decord)(positions)) as frames:
             for frame in frames:
-                yield np.asarray(fit(Image.fromarray(frame), size, stretch=stretch))
+                yield np.asarray(fit(Image.fromarray(frame), size, self.stretch, pixel_aspect=aspect))
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:

@@ -1,9 +1,11 @@
 """The table of backbones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
+from typing import Any
 
+from road_aar.config.hub_backbones import HUB_PREFIX
 from road_aar.errors import UserError, suggestion
 from road_aar.models.backbones.base import Backbone, Shape
 
@@ -20,13 +22,20 @@ BACKBONES: dict[str, Callable[[Shape], Backbone]] = {
     **{f"x3d_{size.lower()}": partial(_make, "x3d", "X3D", size=size) for size in ("XS", "S", "M", "L")},
     **{f"internvideo_{size.lower()}": partial(_make, "internvideo", "InternVideo", size=size) for size in "BL"},
     **{f"internvideo2_{size.lower()}": partial(_make, "internvideo2", "InternVideo2", size=size) for size in "SBL"},
+    "vjepa2_l": partial(_make, "vjepa2", "VJEPA2", checkpoint="facebook/vjepa2-vitl-fpc64-256", architecture={}),
 }
 
 
-def build_backbone(name: str, shape: Shape) -> Backbone:
-    """A backbone of the table, or `timm:NAME`."""
+def build_backbone(name: str, shape: Shape, architecture: Mapping[str, Any] | None = None) -> Backbone:
+    """A backbone of the table, `timm:NAME`, or `hf:NAME` with the `architecture` that its config.json gives."""
+    if name.startswith(HUB_PREFIX):
+        return _make(
+            "vjepa2", "VJEPA2", shape, checkpoint=name.removeprefix(HUB_PREFIX), architecture=architecture or {}
+        )
     if name.startswith(TIMM):
         return _make("timm_image", "TimmImage", shape, name=name.removeprefix(TIMM))
     if name not in BACKBONES:
-        raise UserError(f"model.backbone cannot be {name}. {suggestion(name, [*BACKBONES, f'{TIMM}NAME'])}")
+        raise UserError(
+            f"model.backbone cannot be {name}. {suggestion(name, [*BACKBONES, f'{TIMM}NAME', f'{HUB_PREFIX}NAME'])}"
+        )
     return BACKBONES[name](shape)

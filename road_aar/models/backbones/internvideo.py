@@ -24,7 +24,7 @@ class InternVideo(VideoTransformer):
         self.channels, depth, heads = SIZES[size]
         grid = self.grid(shape)
         blocks = (Block(self.channels, heads, qkv_bias=True) for _ in range(depth))
-        self.assemble(_Embedding(self.channels, self.stride, grid), blocks, grid)
+        self.assemble(_Embedding(self.channels, self.stride, grid), blocks, grid, self.channels)
 
     def published_weights(self) -> Path:
         name = f"internvideomae_classification/vit_{self.size.lower()}_hybrid_pt_800e_k400_ft.pth"

@@ -32,7 +32,7 @@ class InternVideo2(VideoTransformer):
             Block(self.channels, heads, init_values=1e-5, norm_layer=RmsNormFp32, attn_layer=_Attention)
             for _ in range(depth)
         )
-        self.assemble(_Embedding(self.channels, self.stride, grid), blocks, grid)
+        self.assemble(_Embedding(self.channels, self.stride, grid), blocks, grid, self.channels)
 
     def published_weights(self) -> Path:
         name = f"stage1/{self.size}14/{self.size}14_ft_k710_ft_k400_f8/pytorch_model.bin"

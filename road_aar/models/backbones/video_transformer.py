@@ -1,4 +1,4 @@
-"""What InternVideo and InternVideo2 share: a patch embedding, a stack of blocks, and their files' conventions.
+"""What the video transformers share: a patch embedding, a stack of blocks, and the conventions of InternVideo's files.
 
 Axes: B clips, (T, H, W) the grid of N tokens, D width.
 """
@@ -37,9 +37,10 @@ class VideoTransformer(Backbone):
             )
         return frames, height, width
 
-    def assemble(self, embedding: nn.Module, blocks: Iterable[nn.Module], grid: Shape) -> None:
+    def assemble(self, embedding: nn.Module, blocks: Iterable[nn.Module], grid: Shape, width: int) -> None:
+        """The blocks' tokens have `width` channels, and the neck maps them to `self.channels`."""
         self.stages = nn.Sequential(embedding, *blocks)
-        self.neck = TokensToGrid(self.channels, grid)
+        self.neck = TokensToGrid(width, self.channels, grid)
         self.train_blocks = (len(self.stages) - 1) // 4
 
     def load_published(self, path: Path) -> None:
@@ -67,16 +68,16 @@ class Patches(nn.Module):
 
 
 class TokensToGrid(nn.Module):
-    """From (B, N, D), after any class token, to (B, D, T, H, W).
+    """From (B, N, D), after any class token, to (B, channels, T, H, W).
 
     The published models leave their tokens unnormalised. The head starts with a ReLU, and the linear layer
     lets the model choose what that discards.
     """
 
-    def __init__(self, width: int, grid: Shape) -> None:
+    def __init__(self, width: int, channels: int, grid: Shape) -> None:
         super().__init__()
         self.grid = grid
-        self.layers = nn.Sequential(nn.LayerNorm(width, eps=1e-6), nn.Linear(width, width))
+        self.layers = nn.Sequential(nn.LayerNorm(width, eps=1e-6), nn.Linear(width, channels))
 
     def forward(self, tokens: Tensor) -> Tensor:
         frames, height, width = self.grid

@@ -18,19 +18,17 @@ from road_aar.data.clips import Clip
 from road_aar.data.windows import windows
 from road_aar.errors import UserError
 from road_aar.models.saved import plain_tensors
-from road_aar.models.video_model import ActionSlot
+from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices, distributed
 from road_aar.runtime.progress import progress
 from road_aar.storage.files import write_bytes
 from road_aar.storage.fingerprints import fingerprint
 
 
-def load_calibrated_trunk(model: ActionSlot, clips: Sequence[Clip], runs: Path) -> None:
+def load_calibrated_trunk(model: VideoModel, clips: Sequence[Clip], runs: Path) -> None:
     """Give `model` the calibrated trunk that is stored in `runs`, which the first to need it makes."""
-    if not any(isinstance(module, _BatchNorm) for module in model.trunk.modules()):
-        return
     sample, size = sample_of(clips, model.config.train.calibration_clips), model.config.input.read_size
-    key = fingerprint(model.trunk_key(), [(clip.id, clip.source(size).stamp) for clip in sample])
+    key = fingerprint(model.trunk_key(), [(clip.id, clip.source(size).fingerprint) for clip in sample])
     path = runs / "trunk-{}x{}x{}-{}.safetensors".format(*model.config.input.shape, key)
 
     def make() -> bytes:
@@ -51,11 +49,11 @@ def sample_of(clips: Sequence[Clip], count: int) -> list[Clip]:
     return [clips[index] for index in np.random.default_rng(0).permutation(len(clips))[:count].tolist()]
 
 
-def middle_windows(clips: Sequence[Clip], model: ActionSlot, description: str) -> Iterable[Tensor]:
+def middle_windows(clips: Sequence[Clip], model: VideoModel, description: str) -> Iterable[Tensor]:
     """As batches of one, on the model's device."""
     seen = model.config.input
     with progress(description, len(clips), "clip") as bar:
-        for source in (clip.source(seen.read_size) for clip in clips):
+        for source in (clip.source(*seen.frame_format) for clip in clips):
             frames = source.read(windows(len(source), seen.frames, "middle")[0], seen.read_size)
             yield torch.from_numpy(frames)[None].to(model.own.device)
             bar.update()

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from road_aar.data.readers.frames import Size
-from road_aar.models.video_model import ActionSlot
+from road_aar.models.build import build_model
+from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices, distributed
 from road_aar.training.learner import Validation
 from road_aar.training.loop import run_loop
 from road_aar.training.video.batches import Batches
 from road_aar.training.video.calibration import load_calibrated_trunk
+from road_aar.training.video.feature_cache import FeatureCache
 from road_aar.training.video.initial_weights import initial_model
 from road_aar.training.video.jobs import Job, LabelledClips
-from road_aar.training.video.learner import SharedTrunk, SlotLearner
-from road_aar.training.video.validation import validated
+from road_aar.training.video.learner import SharedTrunk, VideoLearner
+from road_aar.training.video.validation import middle_windows_of, validated
 
 log = logging.getLogger(__name__)
 
@@ -24,24 +26,45 @@ def train_together(jobs: Sequence[Job], training: LabelledClips, val: LabelledCl
     device = devices.device()
     precision = devices.choose_precision(precision, device)
     batches = Batches(training, jobs[0].config)
-    learners = [
-        SlotLearner(job, _starting_model(job, training), batches, job.lineage(training), precision) for job in jobs
-    ]
-    trunks: dict[object, SharedTrunk] = {}
-    for learner in (learner for learner in learners if learner.model.trunk_is_fixed):
-        key = learner.model.trunk_key()
-        learner.trunk = trunks[key] = trunks.get(key) or SharedTrunk(learner.model)
+    learners: list[VideoLearner] = []
+    first_with_trunk: dict[object, VideoLearner] = {}
+    for job in jobs:
+        learner = VideoLearner(job, _starting_model(job, training), batches, job.lineage(training), precision)
+        if job.config.trunk_is_fixed:
+            first = first_with_trunk.setdefault(learner.model.trunk_key(), learner)
+            learner.model.share_trunk(first.model)
+            learner.trunk = first.trunk or SharedTrunk(learner.model)
+        learners.append(learner)
     _count_masks(training, jobs[0].config.input.read_size)
-    run_loop(learners, partial(batches.stream, device=device), partial(_validate, val) if val else None)
+    # Only a resumed run can have another trunk than the rest of its group: one calibrated on other hardware.
+    caches = jobs[0].config.caches_features and len(first_with_trunk) == 1
+    cache = _filled_cache(learners, batches, val) if caches else None
+    stream = partial(batches.stream, device=device, cache=cache)
+    run_loop(learners, stream, partial(_validate, val, cache) if val else None)
 
 
-def _starting_model(job: Job, training: LabelledClips) -> ActionSlot:
-    if job.run.state_files():
-        return ActionSlot(job.config)
+def _starting_model(job: Job, training: LabelledClips) -> VideoModel:
+    """A state holds all weights but those of a trunk that never changes, which come from where they first did."""
+    if job.run.state_files() and not (model := build_model(job.config)).unchanging_weights():
+        return model
     model = distributed.main_first(lambda: initial_model(job))
-    if job.config.trunk_mode == "calibrated":
+    if model.trunk_needs_calibration:
         load_calibrated_trunk(model.to(devices.device()), training.clips, job.run.path.resolve().parent)
     return model
+
+
+def _filled_cache(learners: Sequence[VideoLearner], batches: Batches, val: LabelledClips | None) -> FeatureCache | None:
+    config = learners[0].config
+    if not batches.is_cacheable(0):
+        epochs = "every epoch" if config.augment.epochs is None else f"the first {config.augment.epochs} epochs"
+        log.info("The feature cache holds the flip, but not Cutout or ShapeAug, so the trunk runs in %s.", epochs)
+    windows = batches.cacheable_windows(max(learner.config.train.epochs for learner in learners))
+    windows += middle_windows_of(val.clips, config.input) if val else []
+    if not windows:
+        return None
+    cache = FeatureCache(learners[0].model, learners[0].precision)
+    cache.fill(windows)
+    return cache
 
 
 def _count_masks(training: LabelledClips, size: Size) -> None:
@@ -50,8 +73,10 @@ def _count_masks(training: LabelledClips, size: Size) -> None:
         log.info("%d clips have no masks and %d only some; those frames have no background term.", none, lacking - none)
 
 
-def _validate(val: LabelledClips, learners: Sequence[SlotLearner], check: Callable[[], None]) -> list[Validation]:
-    results = validated([learner.model for learner in learners], val, learners[0].precision, check)
+def _validate(
+    val: LabelledClips, cache: FeatureCache | None, learners: Sequence[VideoLearner], check: Callable[[], None]
+) -> list[Validation]:
+    results = validated([learner.model for learner in learners], val, learners[0].precision, check, cache)
     for learner, result in zip(learners, results, strict=True):
         result.metrics["val_held_out"] = not learner.lineage.has_seen("val", [clip.id for clip in val.clips])
     return results

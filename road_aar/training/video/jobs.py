@@ -6,16 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from road_aar.config import yaml_layers
 from road_aar.config.video import Config
 from road_aar.data.audit import require_disjoint
 from road_aar.data.clips import Clip, source_sizes
 from road_aar.data.datasets.base import Dataset, Labels
-from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import Lineage, read_card
 from road_aar.storage.files import user_path
 from road_aar.storage.fingerprints import fingerprint
-from road_aar.storage.run_folder import RunFolder, model_file
+from road_aar.storage.run_folder import model_file
 from road_aar.training.job import BaseJob, Inputs
 
 
@@ -23,7 +21,7 @@ from road_aar.training.job import BaseJob, Inputs
 class Teaching:
     """An ensemble's scores for the training clips."""
 
-    scores: np.ndarray  # (views, clips, 64)
+    scores: np.ndarray  # (views, clips, the label space's outputs)
     teachers: str  # a fingerprint of the models and their fusion
     lineages: list[Lineage]
 
@@ -32,7 +30,6 @@ class Teaching:
 class LabelledClips:
     clips: list[Clip]
     labels: Labels
-    classes: tuple[str, ...] = CLASSES  # those that are labelled
     synthetic: bool = False
     unlabelled: int = 0  # this many last clips have only the teachers' scores
     teaching: Teaching | None = None
@@ -52,8 +49,7 @@ class LabelledClips:
         )
         return cls(
             [clip for split in splits for clip in clips[split]],
-            Labels(activities, ego),
-            dataset.classes,
+            Labels(activities, ego, dataset.label_space),
             dataset.synthetic,
         )
 
@@ -69,21 +65,6 @@ def validation_clips(dataset: Dataset) -> LabelledClips | None:
     return LabelledClips.of(dataset, ["val"])
 
 
-def config_to_train(name: str, overrides: Sequence[str] = (), beside: Path = Path()) -> Config:
-    return yaml_layers.build(Config, name, config_layer(name, beside), yaml_layers.parse_overrides(overrides))
-
-
-def config_layer(name: str, beside: Path = Path()) -> yaml_layers.Layer:
-    """A config file's settings; or, for a saved model or run folder, those that fine-tune it."""
-    path = beside / user_path(name)
-    if path.suffix != ".safetensors" and not (path.is_dir() and RunFolder(path).config_file.exists()):
-        return yaml_layers.read_yaml(yaml_layers.find_yaml(name, "configs", beside))
-    layer = asdict(read_card(model_file(path)).config)
-    layer["model"] |= {"init": str(model_file(path)), "trunk": "auto", "labelled": []}
-    layer["train"] |= {"splits": ["train"]}
-    return layer
-
-
 class Job(BaseJob[Config]):
     @property
     def init_file(self) -> Path | None:
@@ -96,7 +77,10 @@ class Job(BaseJob[Config]):
     def stream_key(self) -> str:
         """Equal for jobs that train on the same batches."""
         config, train = self.config, self.config.train
-        return fingerprint(asdict(config.input), asdict(config.augment), train.splits, train.seed, train.batch_size)
+        drawn = train.splits, train.seed, train.batch_size, train.windows
+        # Batches from the feature cache are of one trunk.
+        trunk = asdict(config.model) | {"branch": None}, train.calibration_clips, config.cache.folder
+        return fingerprint(asdict(config.input), asdict(config.augment), drawn, config.caches_features and trunk)
 
     def inputs(self, training: LabelledClips) -> Inputs:
         return {
@@ -117,7 +101,5 @@ class Job(BaseJob[Config]):
             seconds=float(np.quantile([source.times[-1] for source in sources], 0.9, method="higher")),
             fps=float(np.median([source.fps for source in sources])),
             synthetic=training.synthetic,
-            frequencies=dict(
-                zip(CLASSES, training.labels.activities[: training.labelled].mean(0).tolist(), strict=True)
-            ),
+            frequencies=training.labels.frequencies(training.labelled),
         )

@@ -1,5 +1,6 @@
 """Training jobs from start to end: their folders, their data, and which of them train together."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -7,6 +8,8 @@ from road_aar.data.datasets.base import Dataset
 from road_aar.runtime import distributed
 from road_aar.training.job import claimed
 from road_aar.training.video.jobs import Job, LabelledClips, validation_clips
+
+log = logging.getLogger(__name__)
 
 
 def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -20,6 +23,8 @@ def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
 
 def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
     """Train what is not finished, resuming where there is a state."""
+    for line in dict.fromkeys(line for job in jobs if not job.finished for line in job.config.switched_off()):
+        log.info(line)
     for group in in_groups(jobs):
         training = distributed.on_main(partial(LabelledClips.of, dataset, group[0].config.train.splits))
         train_group(group, dataset, precision, training)

@@ -1,28 +1,74 @@
 """Scoring models on the middle window of each val clip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from itertools import batched
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from road_aar.inference.engine import Engine
-from road_aar.models.video_model import ActionSlot
+from road_aar.config.video import InputConfig
+from road_aar.data.clips import Clip
+from road_aar.data.windows import windows
+from road_aar.inference.engine import MAX_BLOCK, Engine, TailAndHead, windows_per_pass
+from road_aar.models.video_model import VideoModel
+from road_aar.runtime import devices
+from road_aar.runtime.prefetching import in_turns
 from road_aar.scoring.metrics import mean_average_precision
 from road_aar.scoring.thresholds import best_thresholds
 from road_aar.training.learner import Validation
+from road_aar.training.video.feature_cache import FeatureCache, Window
 from road_aar.training.video.jobs import LabelledClips
 
 
 def validated(
-    models: Sequence[ActionSlot], val: LabelledClips, precision: str, after_block: Callable[[], None] = lambda: None
+    models: Sequence[VideoModel],
+    val: LabelledClips,
+    precision: str,
+    after_block: Callable[[], None] = lambda: None,
+    cache: FeatureCache | None = None,
 ) -> list[Validation]:
+    """Each model's val mAP and thresholds. A `cache` must be of the trunk that all the models have."""
+    if cache:
+        scored = _score_cached(models, val.clips, cache)
+    else:
+        scored = (tables for _, tables in Engine(models, precision).score(val.clips, "middle", "validating"))
     blocks = []
-    for _, block in Engine(models, precision).score(val.clips, "middle", "validating"):
-        blocks.append(block)
-        after_block()
+    with closing(scored):
+        for tables in scored:
+            blocks.append(tables)
+            after_block()
     results = []
-    for model, values in zip(models, np.concatenate(blocks, 1), strict=True):
+    for index, model in enumerate(models):
         classes = model.config.classes
-        truth, scores = val.labels.of(classes), values[:, model.own.tolist()]
+        truth, scores = val.labels.of(classes), np.concatenate([tables[index] for tables in blocks])
         thresholds = dict(zip(classes, best_thresholds(truth, scores), strict=True))
         results.append(Validation({"val_mAP": mean_average_precision(truth, scores)}, thresholds))
     return results
+
+
+def middle_windows_of(clips: Sequence[Clip], seen: InputConfig) -> list[Window]:
+    lengths = (len(clip.source(seen.read_size)) for clip in clips)
+    return [
+        Window(clip, tuple(windows(length, seen.frames, "middle")[0].tolist()))
+        for clip, length in zip(clips, lengths, strict=True)
+    ]
+
+
+def _score_cached(
+    models: Sequence[VideoModel], clips: Sequence[Clip], cache: FeatureCache
+) -> Generator[list[np.ndarray]]:
+    """For each block of clips, each model's (clips, classes) probabilities."""
+    tops = [TailAndHead(model) for model in models]
+    size = min(MAX_BLOCK, windows_per_pass(cache.input, cache.device))
+
+    @torch.inference_mode()
+    def score(block: Sequence[Window], stored: list[Tensor | None]) -> list[np.ndarray]:
+        features = cache.as_batch(block, stored)
+        with devices.autocast(cache.precision, cache.device):
+            return [top(features).cpu().numpy() for top in tops]
+
+    blocks = list(batched(middle_windows_of(clips, cache.input), size, strict=False))
+    for _, tables in in_turns(blocks, cache.read, score, cache.device, size * cache.window_bytes, "validating"):
+        yield tables

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from road_aar.scoring.intervals import interval, resampled_maps
+from road_aar.scoring.bootstrap import interval, resampled_maps
 from road_aar.scoring.metrics import mean_average_precision
 
 

@@ -1,0 +1,62 @@
+"""Scores files against a dataset's labels: side by side, or one for each fold."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from road_aar.data.datasets.base import Dataset
+from road_aar.errors import UserError
+from road_aar.scoring.bootstrap import interval, resampled_maps
+from road_aar.scoring.metrics import evaluate, mean_of, truth_and_scores
+from road_aar.scoring.scores import Scores
+
+
+def compare(files: Sequence[Scores], dataset: Dataset, split: str) -> list[dict[str, Any]]:
+    """Each one's metrics on the classes that all have, with its `interval` and its `difference` from the first."""
+    labelled = dataset.label_space.classes
+    classes = [name for name in labelled if all(name in scores.classes for scores in files)]
+    if not classes:
+        raise UserError(
+            "These scores files have no class in common with one another and the dataset. Evaluate them one at a time."
+        )
+    ids = dataset.labelled_ids(split)
+    results: list[dict[str, Any]] = []
+    maps = []
+    for scores in files:
+        truth, values = truth_and_scores(scores, classes, dataset, split)
+        result = evaluate(Scores(ids, classes, values, scores.about, scores.name), dataset, split)
+        maps.append(resampled_maps(truth, values))
+        result |= {
+            "file": scores.name,
+            "interval": np.clip(interval(maps[-1]), 0, 1).tolist(),
+            "unlabelled_classes": [name for name in scores.classes if name not in labelled],
+        }
+        if results:
+            result |= {
+                "difference": result["mAP"] - results[0]["mAP"],
+                "difference_interval": interval(maps[-1] - maps[0]),
+            }
+        results.append(result)
+    return results
+
+
+def evaluate_folds(files: Sequence[Scores], folds: Mapping[str, Dataset], split: str) -> dict[str, Any]:
+    """As `over_folds`, for one file of each fold. A file's clip ids say which fold it is of."""
+    results = {}
+    for fold, dataset in folds.items():
+        ids = set(dataset.ids(split))
+        of_fold = [scores for scores in files if set(scores.ids) == ids]
+        if len(of_fold) != 1 or len(files) != len(folds):
+            raise UserError(
+                f"The mean over folds needs {len(folds)} scores files, one for each fold; {len(of_fold)} of these "
+                f"{len(files)} have the {split} clips of {fold}. To score one fold, pass --fold."
+            )
+        results[fold] = compare(of_fold, dataset, split)[0]
+    return over_folds(results)
+
+
+def over_folds(results: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """The mean over the folds of each mAP, and under `folds`, each fold's own metrics."""
+    keys = [key for key in next(iter(results.values())) if key.startswith("mAP")]
+    return {key: mean_of([result[key] for result in results.values()]) for key in keys} | {"folds": dict(results)}

@@ -1,0 +1,35 @@
+"""The metadata in a saved model's file. `models/card.py` gives it meaning."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from road_aar.errors import UserError
+
+FORMAT_VERSION = 2
+RESTORE = "Restore it; or, if it is the last of a run folder, delete it and repeat the command that trained it."
+_COMMANDS = {"video": "road-aar predict", "events": "road-aar events evaluate"}
+
+
+def read_metadata(path: Path, kind: str) -> dict[str, str]:
+    """Refuses a file that is not a model of this kind, `video` or `events`, in a format that this release reads."""
+    if not path.is_file():
+        raise UserError(f"There is no model {path}. Give a run folder or a .safetensors file.")
+    try:
+        with safe_open(path, "numpy") as stream:
+            metadata = stream.metadata() or {}
+    except SafetensorError as error:
+        raise UserError(
+            f"{path} is cut short, or is not a saved model ({error}). {RESTORE} "
+            "An official Action-slot file needs `road-aar import-checkpoint` first."
+        ) from error
+    version = metadata.get("format_version", "")
+    if not version.isdecimal() or not {"kind", "config", "lineage", "epoch", "digest"} <= metadata.keys():
+        raise UserError(f"{path} is not a road-aar model. A backbone's weights are given as model.weights=FILE.")
+    if int(version) > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade road-aar."
+        )
+    if (found := metadata["kind"]) != kind:
+        raise UserError(f"{path} is a model for {found}, not for {kind}. `{_COMMANDS.get(found)}` takes it.")
+    return metadata
