@@ -7,11 +7,11 @@ from torch.nn import functional as F
 
 from road_aar.events.batches import Batch
 from road_aar.events.config import EventConfig
-from road_aar.events.spiking import Conv2d, Spikes, SpikingModel, folded_in_time
+from road_aar.events.spiking import Spikes, SpikingModel, folded_in_time
 
 
 def _unit(steps: int, inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
-    convolution = Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
     return nn.Sequential(nn.BatchNorm2d(inputs), Spikes(steps, 0.5, surrogate.PiecewiseQuadratic(2.0)), convolution)
 

@@ -30,17 +30,6 @@ class Spikes(nn.Module):
         return spikes.flatten(0, 1).movedim(-1, 1)
 
 
-class Conv2d(nn.Conv2d):
-    """Takes a map of one row or column in float32. With a stride, the CPU's bfloat16 kernel gives its weights
-    a wrong gradient, at times NaN."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if maps.is_cpu and min(maps.shape[2:]) == 1:
-            with torch.autocast("cpu", enabled=False):
-                return super().forward(maps.float())
-        return super().forward(maps)
-
-
 def folded_in_time(frames: Tensor) -> Tensor:
     """From (B, T, 2, H, W)."""
     return frames.transpose(0, 1).flatten(0, 1).contiguous(memory_format=torch.channels_last)

@@ -17,7 +17,7 @@ from torchvision.models.detection.image_list import ImageList
 
 from road_aar.events.batches import Batch
 from road_aar.events.config import EventConfig
-from road_aar.events.spiking import Conv2d, Spikes, SpikingModel, folded_in_time
+from road_aar.events.spiking import Spikes, SpikingModel, folded_in_time
 
 _RATIOS = [[2], [2, 3], [2, 3], [2, 3], [2], [2]]
 _EXTRAS = ((2, 640), (4, 320), (2, 320))  # by how much each first narrows, and its channels at a growth of 24
@@ -32,7 +32,7 @@ class Proposals(NamedTuple):
 
 
 def _unit(steps: int, inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
-    convolution = Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight)
     return nn.Sequential(nn.BatchNorm2d(inputs), convolution, Spikes(steps, 1.0, surrogate.ATan()))
 

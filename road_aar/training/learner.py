@@ -9,6 +9,7 @@ from torch import Tensor
 
 from road_aar.errors import UserError, listing
 from road_aar.models.base import Model, digest
+from road_aar.models.bfloat16_guard import guard_small_convolutions
 from road_aar.models.card import Lineage
 from road_aar.models.saved import save_model
 from road_aar.runtime import devices, distributed
@@ -35,6 +36,8 @@ class Learner(ABC):
         self.accelerator = distributed.accelerator()
         self.device = devices.set_up(self)
         model.to(self.device).train()
+        if self.device.type == "cpu" and precision == "bf16":
+            guard_small_convolutions(model)
         self.optimisers = self.prepare()
         if distributed.count() > 1 and self.device.type == "cuda":
             model.synchronise_batch_norm()

@@ -14,7 +14,7 @@ from road_aar.config import yaml_layers
 from road_aar.events.batches import Batch
 from road_aar.events.config import CORRUPTIONS, SHIPPED, EventConfig, load_config
 from road_aar.events.evaluation import build_spiking_model
-from road_aar.events.spiking import Conv2d, Spikes
+from road_aar.events.spiking import Spikes
 from road_aar.models.card import read_card_as
 from road_aar.storage.run_folder import model_file
 from tests.events.formats import bin_file
@@ -38,16 +38,6 @@ def test_neurons_integrate_over_time_and_not_over_the_batch():
     spikes = Spikes(3, 0.5, surrogate.ATan())
     currents = torch.tensor([0.7, 0.4] * 3).view(6, 1, 1, 1)  # 0.35, 0.525 and a spike, 0.35; and never 0.5
     assert spikes(currents).flatten().tolist() == spikes(currents).flatten().tolist() == [0, 0, 1, 0, 0, 0]
-
-
-def test_a_map_of_one_pixel_gives_the_right_gradient_in_bfloat16():
-    layer = Conv2d(80, 80, 3, 2, 1, bias=False)
-    with torch.autocast("cpu", torch.bfloat16):
-        output = layer(torch.full((8, 80, 1, 1), 1.001))
-    output.sum().backward()
-    expected = torch.zeros(80, 80, 3, 3)
-    expected[..., 1, 1] = 8.008  # only the middle of the kernel meets a pixel
-    torch.testing.assert_close(layer.weight.grad, expected)
 
 
 @pytest.mark.parametrize(("name", "millions"), [("dvs_gesture", 21.3), ("gen1", 8.2)])
