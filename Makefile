@@ -34,7 +34,7 @@ demo: $(READY)
 	$(BIN)/road-aar demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2
 
 gpu: $(READY)
 	$(BIN)/python -m pytest -q tests/gpu

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 from road_aar.cli.main import build_parser
+from road_aar.data.datasets.labels_file import read_labels_file
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.storage.run_folder import model_file
+from tests.data.layouts import write_nuscenes, write_oats
 from tests.events.formats import bin_file
 from tests.support import REPOSITORY, SMALL
 
@@ -21,6 +23,9 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 STAND_INS = {
     r"\b(paper|best)\b": "demo",
     "x3d_m": "tiny",
+    r"run (nuscenes|oats)\b(.*?)(  +#.*)?$": r"run demo\2 tiny.lengths=[8] tiny.branches=[standard]",
+    "nuscenes_from_taco": "tiny",
+    "MODEL": "out/runs/tiny-standard-8",
     "x3d-standard-16": "tiny-standard-8",
     r"--clips \d+ \d+ \d+": "--clips 8 3 2",
     r"synth --out (scenes|listed)": r"\g<0> --frames 2 --size 16 48",
@@ -36,6 +41,8 @@ def folder(finished, scenes, tmp_path, monkeypatch):
     (tmp_path / "TACO").symlink_to(scenes)
     shutil.copytree(finished, tmp_path / "out")  # so that `run` has nothing left to train
     shutil.copytree(finished, tmp_path / "out/demo")
+    write_nuscenes(tmp_path / "NUSCENES", complete=True)
+    write_oats(tmp_path / "OATS")
     for split, digit in np.ndindex(2, 4):
         path = tmp_path / "NMNIST" / ("train", "test")[split] / str(digit) / "1.bin"
         path.parent.mkdir(parents=True)
@@ -49,6 +56,9 @@ def test_the_examples_run(page, cli, folder, trained):
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(block, {})
+        elif block.startswith("classes:"):
+            (folder / "own.yaml").write_text(block)
+            assert read_labels_file(folder / "own.yaml").mirror_columns
         elif language == "yaml":
             shutil.copy(model_file(trained), "official.safetensors")
             (folder / "recipe.yaml").write_text(block)
@@ -57,7 +67,8 @@ def test_the_examples_run(page, cli, folder, trained):
             for pattern, stand_in in STAND_INS.items():
                 line = re.sub(pattern, stand_in, line)
             words = shlex.split(line.replace("MINE", "TACO"), comments=True)
-            if words[0] == "import-checkpoint":  # tests/models/test_parity.py has a file to import
+            # tests/models/test_parity.py has a file to import, and tests/data/test_taco.py the later labels.
+            if words[0] == "import-checkpoint" or "--labels" in words:
                 build_parser().parse_args(words)
             elif words[:2] == ["events", "train"]:
                 cli(*words, "train.epochs=1")

@@ -11,30 +11,15 @@ from road_aar.data.datasets.published_files import ACTION_SLOT
 from road_aar.models.card import read_card
 from road_aar.scoring.scores import Scores, read_scores
 from road_aar.storage.run_folder import model_file
+from tests.data.layouts import name_of, write_nuscenes
 from tests.support import SHARED, SMALL, needs_shared, publish
 
 REAL = SHARED / "real/nuscenes"
 
 
-def name_of(seconds):
-    return f"n008-2018-08-01-15-16-36-0400__CAM_FRONT__{1533151600012404 + round(seconds * 1e6)}.jpg"
-
-
 @pytest.fixture
 def root(tmp_path):
-    """Two scenes of 20 s, a minute apart. The last Boston line runs over the end of the first."""
-    root, rng = tmp_path / "nuscenes", np.random.default_rng(0)
-    (root / "samples/CAM_FRONT").mkdir(parents=True)
-    for seconds in (*np.arange(0, 20, 0.5), *np.arange(80, 100, 0.5)):
-        picture = Image.fromarray(rng.integers(0, 256, (9, 16, 3), np.uint8)).resize((160, 90))
-        picture.save(root / "samples/CAM_FRONT" / name_of(seconds))
-    lines = {
-        "boston": [(0.5, "3,c+42 p41"), (2, "1,k13 k13"), (9, "4,c12"), (12, "2,c+42"), (18, "1,c12")],
-        "singapore": [(81, "1,c12"), (85, "2,p41")],
-    }
-    for city, of_city in lines.items():
-        (root / f"nuscenes_{city}_labels.txt").write_text("\n".join(f"{name_of(at)},{rest}" for at, rest in of_city))
-    return root
+    return write_nuscenes(tmp_path / "nuscenes")
 
 
 @needs_shared

@@ -9,30 +9,15 @@ from sklearn.metrics import average_precision_score
 import road_aar
 from road_aar.data.datasets.opening import open_dataset
 from road_aar.scoring.scores import read_scores
+from tests.data.layouts import FOLDS, NUMBERS, write_oats
 from tests.support import SMALL_X3D, weights_of
 
-NUMBERS = {17: [1, 35, 1], 2: [3], 30: [35], 4: [], 5: [1, 3], 61: [3]}
 NAMES = {1: "Z1-Z3:C+", 3: "C2-C1:P", 35: "Z1-Z3:K"}
-FOLDS = {"s1": [17, 2], "s2": [30, 4], "s3": [5, 61]}
 
 
 @pytest.fixture
 def root(tmp_path):
-    root, rng = tmp_path / "oats", np.random.default_rng(0)
-    for folder in ("splits", "annotations"):
-        (root / folder).mkdir(parents=True)
-    for fold, ids in FOLDS.items():
-        (root / f"splits/{fold}.txt").write_text("".join(f"{each}\n" for each in ids))
-    for number, classes in NUMBERS.items():
-        np.save(root / f"annotations/scenario_{number}.npy", np.array(classes))
-        frames, masks = (root / f"images/scenario_{number}{end}" for end in ("", "_segmentation_28x28"))
-        frames.mkdir(parents=True), masks.mkdir()
-        for frame in range(1, 19):
-            Image.fromarray(rng.integers(0, 256, (5, 8, 3), np.uint8)).resize((96, 60)).save(
-                frames / f"{frame:03d}.jpg"
-            )
-            Image.new("RGB", (28, 28), (128, 64, 128)).save(masks / f"{frame:03d}.png")
-    return root
+    return write_oats(tmp_path / "oats")
 
 
 def test_a_fold_is_the_test_split_and_numbers_are_classes(root):
