@@ -82,7 +82,7 @@ def fuse(
     """A trained ensemble's scores for a split, as `road-aar ensemble` gives them."""
     dataset = _dataset(data, **options)
     loaded = load_recipe(os.fspath(recipe), overrides, dataset.settings)
-    return fused_scores(loaded, member_scores(loaded, user_path(runs), dataset, split, precision), split)
+    return fused_scores(loaded, member_scores(loaded, user_path(runs), dataset, split, precision), dataset, split)
 
 
 def evaluate(scores: Scores | Place, data: Place, split: str, **options: Unpack[DataOptions]) -> dict[str, Any]:

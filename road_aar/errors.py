@@ -1,11 +1,29 @@
 """The error that users see, and the wording that its messages share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UserError(Exception):
     """A problem that the user can fix. The message names the cause and is shown without a traceback."""
+
+    on_every_process = False  # whether all processes of the job raise it, so that only one need show it
+
+
+class DamagedVideo(UserError):
+    """Some stretches of a video are lost. Each is a start and an end in seconds."""
+
+    def __init__(self, path: object, lost: Sequence[tuple[float, float]]) -> None:
+        super().__init__(path, lost)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is cut short or damaged: {lost_stretches(self.args[1])}. Restore it, or leave it out."
+
+
+def lost_stretches(lost: Sequence[tuple[float, float]]) -> str:
+    """`9.8 to 10.6 s is lost`."""
+    stretches = (f"{start:.1f} to {end:.1f} s" if end > start else f"all after {start:.1f} s" for start, end in lost)
+    return f"{listing(stretches)} {'are' if len(lost) > 1 else 'is'} lost"
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

@@ -57,8 +57,21 @@ def weights_digest(run):
     return read_card(model_file(run)).digest
 
 
-def encode(path, frames, codec="libx264", rate=10, *, pixels="yuv420p", stamps=None, rotation=0, stretch=1, **options):
-    """A video of RGB frames. `stamps` are in milliseconds."""
+def encode(
+    path,
+    frames,
+    codec="libx264",
+    rate=10,
+    *,
+    pixels="yuv420p",
+    stamps=None,
+    ticks=None,
+    rotation=0,
+    mirrored=False,
+    stretch=1,
+    **options,
+):
+    """A video of RGB frames. `stamps` are in milliseconds, and `ticks` in frames at the `rate`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=options.pop("container", {})) as container:
         stream = container.add_stream(codec, rate, options)
@@ -69,11 +82,15 @@ def encode(path, frames, codec="libx264", rate=10, *, pixels="yuv420p", stamps=N
         stream.codec_context.sample_aspect_ratio = Fraction(stretch)
         if stamps:
             stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for number, array in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(array), "rgb24")
-            frame.pts, frame.time_base = (stamps[number], Fraction(1, 1000)) if stamps else (number, Fraction(1, rate))
+            frame.pts, frame.time_base = (
+                (stamps[number], Fraction(1, 1000))
+                if stamps
+                else (ticks[number] if ticks else number, Fraction(1, rate))
+            )
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
@@ -93,3 +110,9 @@ def publish(monkeypatch, server, release, files):
 
 def weights_of(run):
     return safetensors.torch.load_file(model_file(run))
+
+
+def moving(count, seed=0):
+    """No two frames are alike, and no frame is its own mirror image."""
+    texture = np.random.default_rng(seed).integers(0, 256, (8, 12, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    return np.stack([np.roll(texture, (number, 2 * number), (0, 1)) for number in range(count)])

@@ -79,7 +79,7 @@ class Trials:
         fused, operations = [], []
         for seed, runs in enumerate(self.folders(name)):
             recipe = change(self.recipe(name, seed), runs)
-            fused.append(fused_scores(recipe, member_scores(recipe, runs, self.reported, "val"), "val"))
+            fused.append(fused_scores(recipe, member_scores(recipe, runs, self.reported, "val"), self.reported, "val"))
             operations.append(self.operations(sources(recipe, runs), recipe.windows))
         return Row(title, self.maps(fused), self.seconds(name) if title == name else None, np.mean(operations))
 

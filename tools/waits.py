@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,16 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from road_aar.cli.messages import table
-from road_aar.data.clips import COPIES, clip_folder
+from road_aar.config.loading import load_config
+from road_aar.data.clips import COPIES, MASKS, clip_folder
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.datasets.taco import TacoDataset
 from road_aar.ensemble.members import sources
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.ensemble.score_cache import open_caches
 from road_aar.models.card import Card, Lineage
+from road_aar.storage.run_folder import RunFolder
+from road_aar.training.video.jobs import Job, LabelledClips
 from tools.measure import measure
 
 CLIPS = {"train": 2753, "val": 977, "test": 1492}
@@ -34,6 +38,9 @@ def write_dataset(root: Path, times: int, frames: int, rng: np.random.Generator)
             Image.new("RGB", (48, 16)).save(folder / f"{0:08d}.jpg")
             for number in range(1, frames):
                 os.link(f"{folder}/{0:08d}.jpg", f"{folder}/{number:08d}.jpg")
+            if split == "train":  # the same files serve as masks
+                (folder.parents[1] / MASKS).parent.mkdir()
+                (folder.parents[1] / MASKS).symlink_to(folder)
         (root / f"taco_{split}_data.json").write_text(json.dumps(ids))
         if split != "test":
             labels = {name: {"agents": (rng.random(64) < 0.04).astype(int).tolist(), "ego": 0} for name in ids}
@@ -53,6 +60,19 @@ def write_members(runs: Path, dataset: Dataset, rng: np.random.Generator) -> Non
         for cache in open_caches(list(files.values()), dataset.clips(split), split, "all", "fp32"):
             cache.add(dataset.ids(split), rng.random((len(cache.stamps), len(cache.card.config.classes))), "fp32")
             cache.save()
+
+
+def identity_seconds(root: Path) -> float:
+    """What a resumed run spends on the fingerprints of its frames, masks and labels, once the folders are listed."""
+    dataset, config = TacoDataset(root), load_config("x3d_m")
+    training, val = (LabelledClips.of(dataset, [split]) for split in ("train", "val"))
+    assert all(clip.masks for clip in training.clips)
+    start = time.perf_counter()
+    job = Job(config, RunFolder(root / "unused"))
+    job.inputs(training)
+    val.frame_fingerprints(config.input.read_size)
+    val.was_seen_by(job.lineage(training), "val")
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -79,9 +99,11 @@ def main() -> None:
             "check": ["road_aar", "check", "--data", folder / "data"],
         }
         best = {name: min(measure(*words) for _ in range(arguments.repeats)) for name, words in commands.items()}
+        identity = identity_seconds(folder / "data")
     unit = best["import torch"].seconds
     rows = [[name, each.seconds, each.seconds / unit, each.gigabytes] for name, each in best.items()]
     print(table([["command", "seconds", "x import torch", "GB"], *rows]))
+    print(f"The fingerprints of a resumed run take {identity:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from road_aar.cli import options
 from road_aar.cli.messages import model_written, say
+from road_aar.storage import outputs
 from road_aar.storage.files import user_path
 from road_aar.storage.run_folder import RunFolder, model_file
 
@@ -21,7 +22,7 @@ def average(arguments: Namespace) -> None:
     from road_aar.ensemble.averaging import average_weights
 
     model_file(arguments.run)
-    run, out = RunFolder(arguments.run), options.output_file(arguments, ".safetensors")
+    run, out = RunFolder(arguments.run), options.output_file(arguments, outputs.AVERAGED_MODEL)
     epochs = arguments.epochs or [epoch for epoch in run.kept_epochs() if epoch >= 0.6 * max(run.kept_epochs())]
     dataset = options.dataset(arguments)
     average_weights(run, epochs, dataset, out)

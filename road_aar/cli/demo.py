@@ -5,14 +5,18 @@ from pathlib import Path
 
 from road_aar.cli import options
 from road_aar.cli.run import run_recipe
+from road_aar.data.datasets.base import SYNTHETIC_MARKER
 from road_aar.ensemble.recipe import load_recipe
+from road_aar.pipeline.run import require_own_results
 from road_aar.runtime import distributed
 from road_aar.simulation.write_dataset import synthesise
-from road_aar.storage.files import user_path
+from road_aar.storage.files import read_record, user_path
+
+SEED = 2024  # not that of `synth`, whose clips stand in for footage that the demo's models have never seen
 
 
 def add_command(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "demo", demo)
+    parser = options.add_command(commands, "demo", demo, resumes=True)
     parser.add_argument("--out", type=user_path, default=Path("out/demo"), metavar="DIR", help="default: %(default)s")
     options.add_precision(parser)
     options.add_overrides(parser)
@@ -21,5 +25,8 @@ def add_command(commands: options.Commands) -> None:
 def demo(arguments: Namespace) -> None:
     """render synthetic scenes and run the whole pipeline on them"""
     recipe = load_recipe("demo", arguments.overrides)
-    dataset = distributed.on_main(lambda: synthesise(arguments.out / "data"))
+    data = arguments.out / "data"
+    distributed.on_main(lambda: require_own_results(arguments.out))
+    seed = read_record(data / SYNTHETIC_MARKER, seed=int)["seed"] if (data / SYNTHETIC_MARKER).exists() else SEED
+    dataset = distributed.on_main(lambda: synthesise(data, seed=seed))
     run_recipe(recipe, dataset, arguments)

@@ -4,14 +4,14 @@ from argparse import Namespace
 
 from road_aar.cli import options
 from road_aar.cli.messages import model_written
-from road_aar.data.clips import find_clips
+from road_aar.data.discovery import find_clips
 from road_aar.ensemble.distillation import distill as train_student
 from road_aar.storage.files import require_writable, user_path
 from road_aar.storage.run_folder import model_file
 
 
 def add_command(commands: options.Commands) -> None:
-    parser = options.add_recipe(options.add_command(commands, "distill", distill), runs=True)
+    parser = options.add_recipe(options.add_command(commands, "distill", distill, resumes=True), runs=True)
     parser.add_argument(
         "--unlabelled", type=user_path, metavar="DIR", help="more videos or frame folders, without labels"
     )

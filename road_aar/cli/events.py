@@ -19,7 +19,9 @@ def add_command(commands: options.Commands) -> None:
         "events", help="spiking models for event cameras, with ShapeAug; needs the events extra"
     )
     inner = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    training, evaluating = (options.add_command(inner, run.__name__, run) for run in (train, evaluate))
+    training, evaluating = (
+        options.add_command(inner, run.__name__, run, resumes=run is train) for run in (train, evaluate)
+    )
     training.add_argument(
         "config", metavar="CONFIG", help=f"a YAML file, or one of {', '.join(yaml_layers.built_in(SHIPPED))}"
     )

@@ -5,6 +5,7 @@ from argparse import Namespace
 from road_aar.cli import options
 from road_aar.cli.messages import say
 from road_aar.models.card import read_card
+from road_aar.storage import outputs
 from road_aar.storage.files import user_path
 from road_aar.storage.run_folder import model_file
 
@@ -17,7 +18,7 @@ def add_command(commands: options.Commands) -> None:
 
 def export(arguments: Namespace) -> None:
     """write a model for ONNX or torch.export, and check it against the original"""
-    path, out = model_file(arguments.model), options.output_file(arguments, ".onnx", ".pt2")
+    path, out = model_file(arguments.model), options.output_file(arguments, outputs.EXPORTED_MODEL)
     config = read_card(path).config
 
     from road_aar.inference.export import export as export_model

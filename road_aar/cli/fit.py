@@ -7,10 +7,11 @@ from road_aar.cli.messages import command, data_options, say, table
 from road_aar.ensemble.fitting import FOLDS
 from road_aar.pipeline.fit import fit_recipe
 from road_aar.scoring.metrics import caveats
+from road_aar.storage import outputs
 
 
 def add_command(commands: options.Commands) -> None:
-    parser = options.add_recipe(options.add_command(commands, "fit", fit), runs=True)
+    parser = options.add_recipe(options.add_command(commands, "fit", fit, resumes=True), runs=True)
     parser.add_argument("--split", choices=["train", "val", "test"], default="val", help="default: %(default)s")
     parser.add_argument("--budget", type=float, default=1.0, help="a share of the whole ensemble's cost (default: 1)")
     options.add_out(parser, "YAML", "the recipe to write")
@@ -19,7 +20,7 @@ def add_command(commands: options.Commands) -> None:
 def fit(arguments: Namespace) -> None:
     """choose an ensemble's members and weights, and write them as a recipe"""
     recipe, dataset = options.recipe_and_dataset(arguments)
-    out = options.output_file(arguments, ".yaml")
+    out = options.output_file(arguments, outputs.FITTED_RECIPE)
     found = fit_recipe(recipe, arguments.runs, dataset, arguments.split, arguments.budget, arguments.precision, out)
     where = ["--runs", arguments.runs, *data_options(arguments), "--split", "test", "--out", "test.npz"]
     say(

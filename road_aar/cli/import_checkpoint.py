@@ -5,6 +5,7 @@ from argparse import Namespace
 from road_aar.cli import options
 from road_aar.cli.messages import command, say
 from road_aar.config.video import TRAINABLE_SPLITS
+from road_aar.storage import outputs
 from road_aar.storage.files import user_path
 
 
@@ -25,6 +26,6 @@ def import_checkpoint(arguments: Namespace) -> None:
     """convert an official Action-slot checkpoint into a saved model"""
     from road_aar.models.official import import_official
 
-    import_official(arguments.file, options.output_file(arguments, ".safetensors"), arguments.trained_on)
+    import_official(arguments.file, options.output_file(arguments, outputs.IMPORTED_MODEL), arguments.trained_on)
     following = command("predict", arguments.out, "--data", "TACO", "--split", "test", "--out", "test.npz")
     say(f"Wrote {arguments.out}, as trained on {' and '.join(arguments.trained_on)}.", f"Next: {following}")

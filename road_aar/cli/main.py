@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.command(arguments)
         distributed.destroy_process_group()
     except (UserError, OSError) as error:
-        if distributed.is_main() or isinstance(error, OSError):
+        if distributed.is_main() or not getattr(error, "on_every_process", False):
             print(f"error: {error}", file=sys.stderr)
         return 1
     except (MemoryError, RuntimeError) as error:
@@ -60,7 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("error: Out of memory. Lower train.batch_size or the input's size, or use more GPUs.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)
+        advice = " The same command goes on from what was saved." if arguments.resumes else ""
+        print(f"Interrupted.{advice}", file=sys.stderr)
         return 130
     return 0
 

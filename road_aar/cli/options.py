@@ -9,18 +9,20 @@ from road_aar.data.datasets.oats import FOLDS, is_oats
 from road_aar.data.datasets.opening import open_dataset
 from road_aar.data.datasets.published_files import TACO_LABEL_RELEASES
 from road_aar.ensemble.recipe import Recipe, load_recipe
-from road_aar.errors import UserError
 from road_aar.inference.views import OCCLUSIONS
 from road_aar.runtime import PRECISIONS
-from road_aar.storage.files import require_writable, user_path
+from road_aar.storage.files import user_path
+from road_aar.storage.outputs import OutputKind, require_replaceable
 
 type Commands = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def add_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
-    """The command's help is the docstring of `run`."""
+def add_command(
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], None], *, resumes: bool = False
+) -> argparse.ArgumentParser:
+    """The command's help is the docstring of `run`. `resumes` says that it keeps its work when it is interrupted."""
     parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
-    parser.set_defaults(command=run)
+    parser.set_defaults(command=run, resumes=resumes)
     return parser
 
 
@@ -103,10 +105,10 @@ def for_each_fold(arguments: argparse.Namespace) -> dict[str, argparse.Namespace
     return {fold: argparse.Namespace(**vars(arguments) | {"fold": fold}) for fold in FOLDS}
 
 
-def output_file(arguments: argparse.Namespace, *suffixes: str) -> Path:
-    """`--out`, once it is known that it can be written and that it replaces no other kind of file."""
-    out: Path = arguments.out
-    if out.is_dir() or (out.exists() and out.suffix.lower() not in suffixes):
-        raise UserError(f"{out} exists, and is not a {' or '.join(suffixes)} file. Choose another --out.")
-    require_writable(out.parent)
-    return out
+def output_file(arguments: argparse.Namespace, kind: OutputKind, option: str = "out") -> Path:
+    """The file that `option` names, if it can be written without loss. Every other argument may name an input."""
+    values = [value for name, value in vars(arguments).items() if name != option]
+    given = [each for value in values for each in (value if isinstance(value, list) else [value])]
+    inputs = [user_path(each) for each in given if isinstance(each, Path | str)]
+    inputs += [user_path(setting.partition("=")[2]) for setting in arguments.overrides]
+    return require_replaceable(getattr(arguments, option), kind, inputs)

@@ -7,6 +7,7 @@ from road_aar.cli.messages import say, scores_written
 from road_aar.data.windows import SAMPLINGS
 from road_aar.inference.predict import predict as predict_split
 from road_aar.runtime import distributed
+from road_aar.storage import outputs
 from road_aar.storage.files import user_path
 from road_aar.storage.run_folder import model_file
 
@@ -25,7 +26,7 @@ def add_command(commands: options.Commands) -> None:
 
 def predict(arguments: Namespace) -> None:
     """score a split with one model"""
-    path, out = model_file(arguments.model), options.output_file(arguments, ".npz")
+    path, out = model_file(arguments.model), options.output_file(arguments, outputs.SCORES)
     say(f"Model: {path}")
     dataset = options.dataset(arguments)
     scores = predict_split(

@@ -5,7 +5,7 @@ from argparse import Namespace
 from road_aar.cli import events, options
 from road_aar.cli.messages import say
 from road_aar.config.loading import load_config
-from road_aar.errors import UserError
+from road_aar.storage import outputs
 
 
 def add_command(commands: options.Commands) -> None:
@@ -19,9 +19,7 @@ def add_command(commands: options.Commands) -> None:
 
 def preview(arguments: Namespace) -> None:
     """show training clips before and after augmentation, with their labels"""
-    out = options.output_file(arguments, ".png", ".gif", ".mp4")
-    if out.suffix.lower() == ".mp4" and out.exists():  # it may be footage
-        raise UserError(f"{out} exists. Delete it, or choose another --out.")
+    out = options.output_file(arguments, outputs.PREVIEW)
     if events.is_config(arguments.config):
         events.preview(arguments)
     else:

@@ -1,26 +1,32 @@
 """`road-aar recognize`."""
 
-import csv
-import json
 import logging
-import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import batched, chain
+from typing import TYPE_CHECKING
 
 from road_aar import api
 from road_aar.cli import options
-from road_aar.cli.messages import say
-from road_aar.data.clips import find_clips
-from road_aar.data.readers.video import READERS
+from road_aar.cli.result_printer import ResultPrinter
+from road_aar.data.clips import Clip
+from road_aar.data.discovery import find_clips
+from road_aar.data.readers.base import FPS, READERS
 from road_aar.data.video_writer import MOVING
-from road_aar.errors import UserError, listing
-from road_aar.inference.recognition import Recognition, Sighting
+from road_aar.errors import UserError, listing, lost_stretches
+from road_aar.inference.recognition import Recognition
 from road_aar.labels.names import matching
+from road_aar.runtime import distributed
 from road_aar.runtime.progress import progress
-from road_aar.storage.files import require_writable, user_path
+from road_aar.storage import outputs
+from road_aar.storage.files import user_path
+
+if TYPE_CHECKING:
+    from road_aar.pipeline.recognizer import Recogniser
 
 log = logging.getLogger(__name__)
-Found = list[tuple[Recognition, list[Sighting]]]
 
 
 def add_command(commands: options.Commands) -> None:
@@ -55,79 +61,68 @@ def recognize(arguments: Namespace) -> None:
     """name the activities in videos or frame folders"""
     if arguments.threshold is not None and not 0 <= arguments.threshold <= 1:
         raise UserError(f"--threshold is {arguments.threshold}, but must be from 0 to 1.")
-    clips = [clip for path in arguments.videos for clip in find_clips(path, reader=arguments.reader)]
+    faults: list[UserError] = []  # one input that cannot be read does not cost the results of the others
+    clips = [clip for path in arguments.videos for clip in find_clips(path, FPS, arguments.reader, faults.append)]
+    if not clips:
+        raise UserError("\n".join(map(str, faults)))
     if arguments.attention:
-        _require_one_new_video(arguments, len(clips))
+        if len(clips) > 1 or arguments.attention.suffix.lower() not in MOVING:
+            raise UserError("--attention takes one input, and a file that ends in .mp4 or .gif.")
+        outputs.require_replaceable(arguments.attention, outputs.ATTENTION_VIDEO, [clips[0].path])
     model = api.load(arguments.model, runs=arguments.runs, precision=arguments.precision, seconds=arguments.segment)
     among = {name for pattern in arguments.find or () for name in matching(pattern, model.classes)} or None
     if arguments.find and not among:
         raise UserError(f"The model has none of those activities. It has {listing(model.classes, 20)}.")
     fps = model.rate(arguments.fps)
-    found: Found = []
-    faults = []
-    try:
-        with progress("recognising", len(clips), "input") as bar:
-            for clip in clips:
-                try:
-                    result = model.score_clip(replace(clip, fps=fps))  # the copy takes its index of frames with it
-                    found.append((result, result.sightings(among, arguments.threshold)))
-                except UserError as error:  # one damaged file does not cost the results of the others
-                    faults.append(str(error))
-                bar.update()
-    finally:
-        if found:
-            _show(found, among, arguments)
-    if faults:
-        raise UserError("\n".join(faults))
-    if arguments.attention:
-        from road_aar.report.attention import write_attention
-
-        write_attention(model.model_set, model.seconds, replace(clips[0], fps=fps), *found[0], arguments.attention)
-        log.info("Wrote %s", arguments.attention)
+    form = "json" if arguments.json else "csv" if arguments.csv else "text"
+    with ResultPrinter(form, among, arguments.threshold) as printer:
+        for outcome in _outcomes(model, clips, fps):
+            if isinstance(outcome, UserError):
+                faults.append(outcome)
+                continue
+            printer.add(outcome)
+            if outcome.lost:
+                faults.append(
+                    UserError(
+                        f"{outcome.name} is cut short or damaged: {lost_stretches(outcome.lost)}. The rest was scored."
+                    )
+                )
+            if arguments.attention:
+                distributed.on_main(
+                    partial(_write_attention, model, replace(clips[0], fps=fps), outcome, among, arguments)
+                )
+    if faults and distributed.is_main():
+        raise UserError("\n".join(map(str, faults)))
 
 
-def _require_one_new_video(arguments: Namespace, clips: int) -> None:
-    out = arguments.attention
-    if clips > 1 or out.suffix.lower() not in MOVING:
-        raise UserError("--attention takes one input, and a file that ends in .mp4 or .gif.")
-    if out.exists():  # it may be footage
-        raise UserError(f"{out} exists. Delete it, or choose another --attention.")
-    require_writable(out.parent)
+def _outcomes(model: Recogniser, clips: list[Clip], fps: float) -> Iterator[Recognition | UserError]:
+    """Each clip's result or error, in order. Processes take the clips in turns."""
+
+    def score(turn: tuple[Clip, ...]) -> list[Recognition | UserError]:
+        if distributed.rank() >= len(turn):
+            return []
+        try:
+            # The copy takes its index of frames with it when it is done.
+            return [model.score_clip(replace(turn[distributed.rank()], fps=fps))]
+        except UserError as error:
+            return [error]
+        except OSError as error:
+            return [UserError(f"Cannot read {error.filename}: {error.strerror}.")]
+
+    with progress("recognising", len(clips), "input") as bar:
+        for turn in batched(clips, distributed.count(), strict=False):
+            yield from chain.from_iterable(distributed.on_each(partial(score, turn)))
+            bar.update(len(turn))
 
 
-def _show(found: Found, among: set[str] | None, arguments: Namespace) -> None:
-    if among:
-        found.sort(key=lambda each: -max(score for name, score in each[0].scores.items() if name in among))
-        for _, sightings in found:
-            sightings.sort(key=lambda each: -each.score)
-    if arguments.json:
-        say(json.dumps([result.as_json(sightings) for result, sightings in found]))
-    elif arguments.csv:
-        rows = [
-            [_as_text(result.name), *each[:3], f"{each.score:.4f}", each.description]
-            for result, sightings in found
-            for each in sightings
-        ]
-        csv.writer(sys.stdout, lineterminator="\n").writerows([["input", *Sighting._fields, "description"], *rows])
-    else:
-        for result, sightings in found:
-            lines = [
-                f"  {_clock(each.start)}-{_clock(each.end)}  {each.score:.2f}  {each.activity:8}  {each.description}"
-                for each in sightings
-            ]
-            score, best = max((score, name) for name, score in result.scores.items() if not among or name in among)
-            say(
-                result.name if result.name.isprintable() else ascii(result.name),
-                *(lines or [f"  nothing; the nearest is {best}, at {score:.2f}"]),
-            )
+def _write_attention(
+    model: Recogniser, clip: Clip, result: Recognition, among: set[str] | None, arguments: Namespace
+) -> None:
+    from road_aar.report.attention import write_attention
 
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would take a path that starts so for a formula. `./` names the same file."""
-    cell = cell.replace("\r", " ")
-    return f"./{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(seconds * 10), 600)
-    return f"{minutes}:{tenths / 10:04.1f}"
+    clip.copies = clip.stored_copies
+    if result.lost:
+        clip.copies[0].find_all_damage()
+    sightings = result.sightings(among, arguments.threshold)
+    write_attention(model.model_set, model.seconds, clip, result, sightings, arguments.attention)
+    log.info("Wrote %s", arguments.attention)

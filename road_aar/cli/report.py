@@ -6,6 +6,7 @@ from pathlib import Path
 from road_aar.cli import options
 from road_aar.cli.messages import say
 from road_aar.data.datasets.base import SPLITS
+from road_aar.storage import outputs
 from road_aar.storage.files import user_path
 
 
@@ -25,7 +26,7 @@ def report(arguments: Namespace) -> None:
     """write one HTML page about runs and scores"""
     from road_aar.report.page import write_report
 
-    out = options.output_file(arguments, ".html")
+    out = options.output_file(arguments, outputs.REPORT)
     dataset = options.dataset(arguments) if arguments.data else None
     write_report(arguments.paths, dataset, arguments.split or (dataset.scoring_split if dataset else "val"), out)
     say(

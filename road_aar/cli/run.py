@@ -14,13 +14,14 @@ from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
 from road_aar.runtime import distributed
 from road_aar.runtime.progress import progress
 from road_aar.scoring.evaluation import over_folds
+from road_aar.storage import outputs
 from road_aar.storage.files import write_json
 from road_aar.training.video.jobs import Job, LabelledClips
 from road_aar.training.video.train import in_groups
 
 
 def add_command(commands: options.Commands) -> None:
-    parser = options.add_recipe(options.add_command(commands, "run", run))
+    parser = options.add_recipe(options.add_command(commands, "run", run, resumes=True))
     options.add_out(parser, "DIR", "gets runs/, scores/, metrics.json and submission.zip")
     parser.add_argument("--dry-run", action="store_true", help="check everything and list the work, but do none")
     parser.add_argument(
@@ -36,14 +37,18 @@ def run(arguments: Namespace) -> None:
     if not (folds := options.for_each_fold(arguments)):
         _run_one(arguments)
         return
-    results = {}
+    results, path = {}, arguments.out / "metrics.json"
+    if path.exists():
+        outputs.require_replaceable(path, outputs.METRICS)
+        if not (arguments.dry_run or arguments.member):
+            distributed.on_main(path.unlink)  # it would outlive the first fold that changes
     for fold, of_fold in folds.items():
         say(f"Fold {fold}")
         of_fold.out = arguments.out / fold
         if metrics := _run_one(of_fold):
             results[fold] = metrics
     if results:
-        mean, path = over_folds(results), arguments.out / "metrics.json"
+        mean = over_folds(results)
         distributed.on_main(lambda: write_json(path, mean))
         say("", folds_summary(mean), f"Wrote {path}")
 

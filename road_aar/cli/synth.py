@@ -11,7 +11,7 @@ from road_aar.storage.files import user_path
 
 
 def add_command(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "synth", synth)
+    parser = options.add_command(commands, "synth", synth, resumes=True)
     options.add_out(parser, "ROOT", "an empty or new folder")
     labels = parser.add_mutually_exclusive_group()
     labels.add_argument(

@@ -10,7 +10,7 @@ from road_aar.storage.run_folder import model_file
 
 
 def add_command(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "train", train)
+    parser = options.add_command(commands, "train", train, resumes=True)
     parser.add_argument(
         "config", metavar="CONFIG", help="a built-in config such as x3d_m, a YAML file, or a saved model to fine-tune"
     )

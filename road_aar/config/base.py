@@ -65,6 +65,10 @@ class BaseConfig:
             **{section.name: cast(type, section.type)(**stored.get(section.name, {})) for section in fields(cls)}
         )
 
+    def without_paths(self) -> Self:
+        """As a saved model stores it. Models are shared, and the paths of a user's machine are private."""
+        return self
+
     def require(self, ranges: Ranges, choices: Choices) -> None:
         values = yaml_layers.flatten(asdict(self))
         for key, (low, high) in {**_RANGES, **ranges}.items():

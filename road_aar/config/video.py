@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from pathlib import PureWindowsPath
+from typing import Any, NamedTuple, Self
 
 from road_aar.config.base import BaseConfig, LoopConfig
 from road_aar.config.yaml_layers import Layer
@@ -129,6 +130,21 @@ class Config(BaseConfig):
         labels = {"labels": {"classes": model["labelled"]}} if model["labelled"] else {}
         return {**layer, "model": {key: value for key, value in model.items() if key != "labelled"}, **labels}
 
+    @classmethod
+    def from_dict(cls, stored: Layer) -> Self:
+        """Format 1 ignored `factorised_places` without `factorised_slots`."""
+        config = super().from_dict(stored)
+        config.head.factorised_places &= config.head.factorised_slots
+        return config
+
+    def without_paths(self) -> Self:
+        backbone, weights, init = self.model.backbone, self.model.weights, self.model.init
+        source, colon, name = backbone.partition(":")
+        if name.startswith(("~", ".")) or PureWindowsPath(name).anchor:
+            backbone = source + colon + _file_name(name)
+        model = replace(self.model, backbone=backbone, weights=_file_name(weights), init=init and _file_name(init))
+        return replace(self, model=model, cache=replace(self.cache, folder=None))
+
     @property
     def classes(self) -> tuple[str, ...]:
         """The classes that this model learns and scores: those of its branch that the dataset labels."""
@@ -207,3 +223,8 @@ def _validate(config: Config) -> None:
         raise UserError("the dataset labels none of this model's classes. Set model.branch=standard.")
     if config.model.weights == "random" and not config.model.init and config.trunk_mode != "trained":
         raise UserError("a trunk with random weights is never frozen. Leave model.trunk at auto.")
+
+
+def _file_name(path: str) -> str:
+    """With either kind of slash."""
+    return PureWindowsPath(path).name

@@ -12,7 +12,6 @@ from statistics import median_low
 from road_aar.data.clips import Clip
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.readers.frames import opened
-from road_aar.data.readers.images import Images
 from road_aar.errors import UserError, listing
 from road_aar.runtime import resources
 from road_aar.runtime.progress import progress
@@ -76,9 +75,8 @@ def require_disjoint(dataset: Dataset, splits: Sequence[str]) -> None:
 def _faults(clip: Clip, decode: bool) -> list[str]:
     faults = []
     try:
-        folders = [each for each in (*clip.copies, clip.masks) if isinstance(each, Images)]
-        paths = [images.path(number) for images in folders for number in images.numbers]
-        for video in (each for each in clip.copies if decode and not isinstance(each, Images)):
+        paths = [path for each in (*clip.copies, clip.masks) for path in each.image_paths]
+        for video in (each for each in clip.copies if decode and not each.image_paths):
             deque(video.stream(range(len(video)), (16, 16)), maxlen=0)
     except UserError as error:
         return [str(error)]

@@ -1,7 +1,9 @@
 """One clip on disk: its stored copies and its masks."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from road_aar.data.readers.base import FPS, Source
+from road_aar.data.readers.excerpt import Excerpt
 from road_aar.data.readers.frames import Size, read_mask, read_segmentation
 from road_aar.data.readers.images import Images
-from road_aar.data.readers.video import SUFFIXES, Video
 from road_aar.errors import UserError
+from road_aar.storage.footage import Footage
 
 COPIES = ("rgb/downsampled", "rgb/front")
 MASKS = "mask/background"
+_DISK_THREADS = 16
+_ROUNDED_END = 1.0  # seconds by which a stated end may lie past the footage's
 
 
 def clip_folder(root: Path, clip_id: str) -> Path:
@@ -30,14 +35,24 @@ class Clip:
     fps: float = FPS  # of frames; a video has its own
     mask_folder: Path | None = None
     reader: str = "pyav"
+    id_is_path: bool = False  # then it may be private, and no saved model holds it
 
     @cached_property
     def copies(self) -> list[Source]:
-        """The stored copies that have frames. Empty for a missing clip."""
-        if copies := [copy for name in COPIES if (copy := Images.scan(self.path / name, self.fps))]:
-            return list(copies)
-        only = Video(self.path, self.reader) if self.path.is_file() else Images.scan(self.path, self.fps)
-        return [only] if only else []
+        """The stored copies that have frames. Empty for a missing clip; a damaged video is refused."""
+        for copy in self.stored_copies:
+            copy.require_whole()
+        return self.stored_copies
+
+    @cached_property
+    def stored_copies(self) -> list[Source]:
+        """The same, damaged or not."""
+        if self.path.is_file():
+            from road_aar.data.readers.video import Video  # commands that read no video start without PyAV
+
+            return [Video(self.path, self.reader)]
+        copies: list[Source] = [copy for name in COPIES if (copy := Images.scan(self.path / name, self.fps))]
+        return copies or ([only] if (only := Images.scan(self.path, self.fps)) else [])
 
     @cached_property
     def masks(self) -> Images:
@@ -65,6 +80,32 @@ class Clip:
         return whole[0].stretched() if stretch and not whole[0].stretch else whole[0]
 
 
+class TimedClip(Clip):
+    """The stretch of `whole` from `start` to `end` seconds. Many may share one `whole`, which is indexed once."""
+
+    def __init__(self, clip_id: str, whole: Clip, start: float, end: float) -> None:
+        super().__init__(clip_id, whole.path, whole.fps, whole.mask_folder, id_is_path=True)
+        self.whole, self.start, self.end = whole, start, end
+
+    @cached_property
+    def copies(self) -> list[Source]:
+        excerpts: list[Source] = []
+        for copy in self.whole.stored_copies:
+            copy.require_whole(self.start, self.end)
+            excerpts.append(Excerpt(copy, self.start, self.end))
+            length = copy.times[-1]
+            if not excerpts[-1] or length + _ROUNDED_END < self.end < math.inf:
+                raise UserError(
+                    f"{self.path} lasts {length:.1f} s, so it has no clip from {self.start:g} to {self.end:g} s. "
+                    "Correct start and end: they are seconds, m:s or h:m:s."
+                )
+        return excerpts
+
+    @cached_property
+    def masks(self) -> Images:
+        return self.whole.masks
+
+
 class SegmentedClip(Clip):
     """A clip of nuScenes or OATS, whose masks are a segmentation network's output."""
 
@@ -72,36 +113,23 @@ class SegmentedClip(Clip):
         return read_segmentation(self.masks.path(number))
 
 
-def find_clips(path: Path, fps: float = FPS, reader: str = "pyav") -> list[Clip]:
-    """A video or a folder of frames; or all of those that a folder holds, at any depth."""
-    seen: set[Path] = set()
-
-    def walk(place: Path) -> list[Clip]:
-        if place.resolve() in seen:  # links may lead in a circle
-            return []
-        seen.add(place.resolve())
-        # A clip in TACO's layout keeps the id that the split files give it.
-        *_, town, scenario, marker, variant = ("", "", "", "", *place.resolve().parts)
-        clip = Clip(
-            f"{town}/{scenario}/{variant}" if marker == "variant_scenario" else str(place), place, fps, None, reader
-        )
-        if not place.is_dir():
-            return [clip]
-        inside = sorted(each for each in place.iterdir() if not each.name.startswith((".", "__MACOSX", "@eaDir")))
-        videos = [each for each in inside if each.suffix.lower() in SUFFIXES]
-        # Images beside videos are thumbnails.
-        if not videos and clip.copies:
-            return [clip]
-        return [found for each in inside if each in videos or each.is_dir() for found in walk(each)]
-
-    if not path.exists():
-        raise UserError(f"There is no video or folder {path}.")
-    if not (clips := walk(path)):
-        raise UserError(f"{path} holds no videos, and no numbered frames such as 001.jpg.")
-    return clips
-
-
 def source_sizes(clips: Sequence[Clip], size: Size) -> list[str]:
     """The stored sizes that frames of `size` come from, such as `256x768`, the commonest first."""
     counts = Counter("{}x{}".format(*clip.source(size).size) for clip in clips)
     return [name for name, _ in counts.most_common()]
+
+
+def in_threads[T](work: Callable[[Clip], T], clips: Sequence[Clip]) -> list[T]:
+    """`work` for each clip, which mostly waits for a disk that may be on a network."""
+    with ThreadPoolExecutor(_DISK_THREADS) as pool:
+        return list(pool.map(work, clips))
+
+
+def footage_of(clips: Sequence[Clip]) -> list[Footage]:
+    """Of every stored copy of the clips."""
+    return [each for found in in_threads(lambda clip: [copy.footage for copy in clip.copies], clips) for each in found]
+
+
+def fingerprints_of(clips: Sequence[Clip], size: Size) -> list[str]:
+    """Of the copy of each clip that frames of `size` come from."""
+    return in_threads(lambda clip: clip.source(size).fingerprint, clips)

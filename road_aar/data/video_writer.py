@@ -1,5 +1,6 @@
 """Writing pictures as a video, one at a time."""
 
+import os
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
@@ -13,14 +14,25 @@ from road_aar.storage.files import replacing
 MOVING = (".mp4", ".gif")
 
 
-def write_video(pictures: Iterable[Image.Image], path: Path, fps: float) -> None:
-    """The pictures are RGB and of one size."""
-    import av
-
+def write_video(pictures: Iterable[Image.Image], path: Path, fps: float, comment: str = "") -> None:
+    """The pictures are RGB and of one size. A short `comment` goes into the file's metadata."""
     if path.suffix.lower() not in MOVING:
         raise UserError(f"{path.name} must end in .mp4 or .gif.")
     gif = path.suffix.lower() == ".gif"
-    with replacing(path) as partial, av.open(f"file:{partial}", "w", "gif" if gif else "mp4") as container:
+    with replacing(path) as partial:
+        _encode(pictures, partial, fps, gif, comment)
+        if gif and comment:  # FFmpeg writes none in a GIF, so its comment block goes before the closing byte
+            with partial.open("r+b") as stream:
+                stream.seek(-1, os.SEEK_END)
+                stream.write(b"!\xfe%c%s\x00;" % (len(comment), comment.encode()))
+
+
+def _encode(pictures: Iterable[Image.Image], path: Path, fps: float, gif: bool, comment: str) -> None:
+    import av
+
+    with av.open(f"file:{path}", "w", "gif" if gif else "mp4") as container:
+        if comment:
+            container.metadata["comment"] = comment
         rate = Fraction(fps).limit_denominator(1001)
         stream = (
             container.add_stream("gif", rate)

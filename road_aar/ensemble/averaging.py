@@ -8,7 +8,7 @@ from torch import nn
 
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError, listing
-from road_aar.models.card import read_card
+from road_aar.models.card import id_hash, read_card
 from road_aar.models.saved import load_model, save_model
 from road_aar.runtime import devices, distributed
 from road_aar.storage.run_folder import RunFolder
@@ -34,8 +34,14 @@ def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out
         for mean, other in zip(model.parameters(), load_model(path).parameters(), strict=True):
             mean.data.lerp_(other.data, 1 / count)
 
-    seen = set(card.lineage.clips)
-    clips = [clip for clip in LabelledClips.of(dataset, card.config.train.splits).clips if clip.id in seen]
+    training = LabelledClips.of(dataset, card.config.train.splits).clips
+    seen = {text.partition(":")[0] for text in card.lineage.footage}
+    hashes = set(card.lineage.seen_id_hashes)
+    clips = [
+        clip
+        for clip in training
+        if id_hash(clip.id) in hashes or any(copy.footage.fingerprint in seen for copy in clip.copies)
+    ]
     if not clips:
         raise UserError(f"{dataset.root} has none of the clips that {run.path} trained on. Check --data.")
     device = devices.device()
@@ -49,4 +55,4 @@ def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out
             calibrate(model, inputs)
     val = validation_clips(dataset)
     thresholds = validated([model], val, "auto")[0].thresholds if val else {}
-    distributed.on_main(lambda: save_model(model, out, card.lineage, card.epoch, thresholds))
+    distributed.on_main(lambda: save_model(model, out, card.lineage, card.epoch, thresholds, "average"))

@@ -13,7 +13,7 @@ import numpy as np
 
 from road_aar.config.loading import build_config, config_layer
 from road_aar.config.video import Config
-from road_aar.data.clips import Clip
+from road_aar.data.clips import Clip, footage_of
 from road_aar.data.datasets.base import Dataset, Labels
 from road_aar.ensemble.fusion import fuse, fusion_tree
 from road_aar.ensemble.members import trained_sources
@@ -62,7 +62,7 @@ def distill(
         teachers,
         [card.lineage for card in cards],
     )
-    distributed.on_main(lambda: job.require_resumable(job.inputs(training)))
+    distributed.on_main(lambda: job.require_resumable(*job.inputs(training)))
     ids = [clip.id for clip in training.clips]
     for number in () if job.finished else views:
         name = f"view{number}-{fingerprint(asdict(config.augment), config.train.seed, ids)[:8]}"
@@ -80,10 +80,14 @@ def distill(
 
 
 def _with_unlabelled(training: LabelledClips, clips: Sequence[Clip], dataset: Dataset) -> LabelledClips:
-    """Val clips are left out, so that the student's val scores stay held out."""
+    """Copies of train and val clips are left out, so that the student's val scores stay held out."""
     taken = [*training.clips, *(dataset.listed("val") if dataset.has_split("val") else [])]
-    ids, places = {clip.id for clip in taken}, {clip.path.resolve() for clip in taken}
-    extra = [clip for clip in clips if clip.id not in ids and clip.path.resolve() not in places and clip.copies]
+    ids, known = {clip.id for clip in taken}, {each.fingerprint for each in footage_of(taken)}
+    extra = [
+        clip
+        for clip in clips
+        if clip.copies and clip.id not in ids and not any(copy.footage.fingerprint in known for copy in clip.copies)
+    ]
     if len(extra) < len(clips):
         log.info("%d of the unlabelled clips are train or val clips, and are left out.", len(clips) - len(extra))
     labels = training.labels

@@ -20,7 +20,7 @@ from road_aar.scoring.scores import Scores
 Checkpoint = tuple[str, int]  # a member's name and an epoch
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     path: str
     weight: float = 1.0
@@ -62,8 +62,14 @@ def fusion_tree(recipe: Recipe) -> Node:
         if not matches:
             paths = [node.path for node in nodes]
             raise UserError(f"{recipe.name}: the weight of {pattern} applies to nothing. {suggestion(pattern, paths)}")
+        if weight and all(_is_switched_off(root, node) for node in matches):
+            raise UserError(
+                f"{recipe.name}: {pattern} has a weight, but lies under a part of weight 0. Give that one too."
+            )
         for node in matches:
-            node.weight = weight
+            # A zero that reaches every branch needs none on their merge, where it would overrule later entries.
+            if weight or not (node.path.endswith(f"/{MERGED}") and all(child in matches for child in node.children)):
+                node.weight = weight
     _prune(root)
     used = {name for name, _ in root.checkpoints()}
     covered = {name for member in recipe.members if member.name in used for name in member.config.classes}
@@ -76,6 +82,11 @@ def fusion_tree(recipe: Recipe) -> Node:
 
 def fused_paths(recipe: Recipe) -> dict[Checkpoint, str]:
     return {node.checkpoint: node.path for node in fusion_tree(recipe).walk() if node.checkpoint}
+
+
+def _is_switched_off(root: Node, node: Node) -> bool:
+    """Whether a node above `node` has weight 0."""
+    return any(not above.weight and node in list(above.walk())[1:] for above in root.walk())
 
 
 def _leaves(node: Node, weight: float) -> Iterator[Node]:

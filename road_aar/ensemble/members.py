@@ -13,6 +13,7 @@ from road_aar.ensemble.score_cache import Source, cached_scores
 from road_aar.errors import UserError, listing, suggestion
 from road_aar.runtime import distributed
 from road_aar.scoring.scores import Scores
+from road_aar.storage.footage import share_frames
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.jobs import Job
 
@@ -103,15 +104,21 @@ def member_scores(
     return scores
 
 
-def fused_scores(recipe: Recipe, members: dict[Checkpoint, Scores], split: str) -> Scores:
+def fused_scores(recipe: Recipe, members: dict[Checkpoint, Scores], dataset: Dataset, split: str) -> Scores:
     fused = fuse(fusion_tree(recipe), members)
     scores = Scores(fused.ids, list(recipe.classes), fused.table(fused.ids, recipe.classes), fused.about)
     used = [f"{name}/{epoch}" for name, epoch in members]
     scores.about |= {
-        "held_out": fused.about["held_out"] and recipe.fitted_on != split_key(split, fused.ids),
+        "held_out": fused.about["held_out"] and not _was_fitted_on(recipe, dataset, split),
         "split": split,
         "recipe": Path(recipe.name).name,
         "windows": recipe.windows,
         "members": used,
     }
     return scores
+
+
+def _was_fitted_on(recipe: Recipe, dataset: Dataset, split: str) -> bool:
+    if recipe.fitted_footage:
+        return share_frames(recipe.fitted_footage.split(), dataset.footage(split))
+    return recipe.fitted_on == split_key(split, dataset.ids(split))  # all that format 1 recorded

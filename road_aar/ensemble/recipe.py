@@ -1,9 +1,11 @@
 """A recipe, resolved: which models to train and which of their epochs to fuse."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -80,11 +82,31 @@ def load_recipe(name: str, overrides: Sequence[str] = (), data: DataSettings | N
     return Recipe(**vars(recipe), name=name, members=members)
 
 
-def write_recipe(recipe: Recipe, path: Path) -> None:
+def write_recipe(recipe: Recipe, path: Path, comment: str = "") -> None:
+    """The paths in it lead from its own folder, so a project that is moved still works."""
     content = asdict(RecipeFile(**{key.name: getattr(recipe, key.name) for key in fields(RecipeFile)}))
     if recipe.labels == TACO_LABELS:
         del content["classes"], content["labels"]
-    distributed.on_main(lambda: write_bytes(path, yaml.safe_dump(content, sort_keys=False).encode()))
+
+    def from_the_file(place: str) -> str:
+        try:
+            return Path(os.path.relpath(user_path(place).resolve(), path.parent.resolve())).as_posix()
+        except ValueError:  # on another drive
+            return place
+
+    for family in content["backbones"].values():
+        family["saved"] = family["saved"] and from_the_file(family["saved"])
+        for stage in filter(None, (family, family["warm_start"])):
+            _change_paths(stage["set"], from_the_file)
+    text = (f"# {comment}\n" if comment else "") + yaml.safe_dump(content, sort_keys=False, width=2**30)
+    distributed.on_main(lambda: write_bytes(path, text.encode()))
+
+
+def _change_paths(layer: dict[str, Any], change: Callable[[str], str]) -> None:
+    model = layer.get("model")
+    for key in ("init", "weights"):
+        if isinstance(model, dict) and isinstance(model.get(key), str) and model[key] not in ("pretrained", "random"):
+            model[key] = change(model[key])
 
 
 def _expand_branches(recipe: RecipeFile, labels: LabelSpace) -> None:
@@ -113,6 +135,9 @@ def _members(
         branch = card.config.model.branch
         return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]
     source = family.config or label
+    for layer in (family.set, family.warm_start.set if family.warm_start else {}):
+        # A path leads from the recipe's folder, or else from the working folder.
+        _change_paths(layer, lambda place: str((folder / place).resolve()) if (folder / place).exists() else place)
     for (section, key), instead in _SET_BY_RECIPE.items():
         if any(f"{section}.{key}" in yaml_layers.flatten(layer) for layer in (family.set, *overrides)):
             raise UserError(f"in a recipe, {section}.{key} comes from {label}.{instead}. Set that.")

@@ -54,6 +54,7 @@ class RecipeFile:
     classes: list[str] = field(default_factory=list)
     labels: LabelSpace | None = None  # written by `run` and `fit`, for use without a dataset
     fitted_on: str | None = None  # the split whose labels chose the weights, as `split_key` names it
+    fitted_footage: str = ""  # the content of its clips, between spaces
 
 
 def split_key(split: str, ids: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from road_aar.data.clips import Clip
+from road_aar.data.clips import Clip, fingerprints_of
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError
 from road_aar.inference.predict import complete, report_other_sources, run_models
@@ -17,7 +17,7 @@ from road_aar.inference.views import View, occluded
 from road_aar.models.card import read_card
 from road_aar.runtime import distributed
 from road_aar.scoring.scores import Scores, read_scores
-from road_aar.storage.files import require_writable
+from road_aar.storage.files import require_writable, write_bytes
 from road_aar.storage.fingerprints import fingerprint
 
 log = logging.getLogger(__name__)
@@ -67,9 +67,8 @@ class CachedScores:
             "precisions": sorted(self.precisions),
             "stamps": [self.stamps[i] for i in self.rows],
         }
-        Scores(list(self.rows), list(self.card.config.classes), np.array(list(self.rows.values())), about).write(
-            self.path
-        )
+        scores = Scores(list(self.rows), list(self.card.config.classes), np.array(list(self.rows.values())), about)
+        write_bytes(self.path, scores.as_bytes())
 
 
 def open_caches(
@@ -77,7 +76,8 @@ def open_caches(
 ) -> list[CachedScores]:
     caches = [CachedScores(model, split, sampling, precision) for model in models]
     sizes = {cache.card.config.input.read_size for cache in caches}
-    stamps = {size: {clip.id: clip.source(size).fingerprint for clip in clips} for size in sizes}
+    ids = [clip.id for clip in clips]
+    stamps = {size: dict(zip(ids, fingerprints_of(clips, size), strict=True)) for size in sizes}
     for cache in caches:
         cache.keep_current(stamps[cache.card.config.input.read_size])
     return caches

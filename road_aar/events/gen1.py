@@ -36,8 +36,11 @@ def list_samples(root: Path, split: str, window: int) -> list[Sample]:
         for path in inside(folder, "_td.dat"):
             times, boxes = _read_boxes(path.with_name(f"{path.name[:-7]}_bbox.npy"))
             kept, sensor = (times > _SKIP) & large_enough(boxes), Dat(path).size or _SENSOR
+            # Detections and augmented boxes end at the frame's edge, so the labels must too.
+            boxes[:, :4] = boxes[:, :4].clip(0, np.tile(sensor[::-1], 2))
+            visible = kept & large_enough(boxes)
             samples += [
-                Sample(f"{path.name}@{t}", path, sensor, span=(t - window, t), boxes=boxes[kept & (times == t)])
+                Sample(f"{path.name}@{t}", path, sensor, span=(t - window, t), boxes=boxes[visible & (times == t)])
                 for t in np.unique(times[kept]).tolist()
             ]
     return samples

@@ -12,6 +12,7 @@ from road_aar.events.histogram import Events
 from road_aar.storage.limits import MAX_EVENTS, MAX_STORED_SIDE
 
 _HEADER_BYTES = 2**20
+_DISORDER = 5000  # places by which an event may stand too early or too late in its file
 _PACKET = struct.Struct("<HHIIIIII")
 
 
@@ -76,14 +77,15 @@ class Dat:
             raise damaged(path, f"its sensor is {self.size[0]}x{self.size[1]}")
 
     def events(self, span: tuple[int, int] | None = None) -> Events:
-        """All, or those after the span's start and up to its end."""
+        """All, or those after the span's start and up to its end. Cameras write some a little out of order."""
         records = _records(self.path, self.offset, "<u4", 2)
         if span:  # NumPy's search would first copy the whole column
             first, after = (bisect.bisect_right(records, moment, key=lambda record: int(record[0])) for moment in span)
-            records = records[first:after]
+            records = records[max(0, first - _DISORDER) : after + _DISORDER]
         _require_few(self.path, len(records))
         t, data = np.array(records, np.int64).T
-        return Events(t, data & 0x3FFF, data >> 14 & 0x3FFF, data >> 28 & 1)
+        events = Events(t, data & 0x3FFF, data >> 14 & 0x3FFF, data >> 28 & 1)
+        return events.where((span[0] < t) & (t <= span[1])) if span else events
 
 
 def read_aedat(path: Path) -> Events:

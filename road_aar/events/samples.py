@@ -2,10 +2,11 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,10 @@ from road_aar.events.histogram import Events, histogram, resized
 from road_aar.events.readers import Dat, damaged, read_aedat, read_bin
 from road_aar.storage.limits import MAX_STORED_SIDE, MAX_TABLE_BYTES, read_limited
 
+log = logging.getLogger(__name__)
+
 Size = tuple[int, int]
+_MOST_STRAYS = 0.01  # of a sample's events
 GESTURES = (
     "clap", "right_wave", "left_wave", "right_arm_clockwise", "right_arm_anticlockwise", "left_arm_clockwise",
     "left_arm_anticlockwise", "arm_roll", "air_drums", "air_guitar", "other",
@@ -44,10 +48,25 @@ class Sample:
                     raise damaged(self.path, f"it has no events from {self.span[0]} to {self.span[1]}, as labelled")
         extent = (min(int(values.max(initial=0)) + 1, MAX_STORED_SIDE // 4) for values in (events.y, events.x))
         sensor = self.sensor or (next(extent), next(extent))
+        events = _on_the_sensor(events, sensor, self.path)
         try:
             return resized(histogram(events, bins, sensor, None if self.boxes is None else self.span), size)
         except ValueError as error:
             raise UserError(f"{self.path} is damaged, or of another dataset: {error}.") from error
+
+
+def _on_the_sensor(events: Events, sensor: Size, path: Path) -> Events:
+    """Without a few stray events. Many are a sign of another sensor, and stay for the histogram to refuse."""
+    outside = (events.y >= sensor[0]) | (events.x >= sensor[1])
+    if not 0 < outside.sum() <= max(1, _MOST_STRAYS * len(outside)):
+        return events
+    _report_strays(path, int(outside.sum()))
+    return events.where(~outside)
+
+
+@cache
+def _report_strays(path: Path, count: int) -> None:
+    log.warning("%s: %d events of a sample lie outside the sensor, and are dropped.", path, count)
 
 
 @lru_cache(maxsize=1)  # a DVS-Gesture recording holds a dozen samples in a row

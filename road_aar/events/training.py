@@ -17,7 +17,7 @@ from road_aar.events.samples import Sample
 from road_aar.events.spiking import SpikingModel
 from road_aar.models.card import Lineage
 from road_aar.runtime import devices, distributed
-from road_aar.storage.fingerprints import fingerprint
+from road_aar.storage.fingerprints import files_fingerprint, fingerprint
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.job import BaseJob, claimed
 from road_aar.training.learner import Learner, Validation
@@ -57,7 +57,12 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
         [(each.id, each.label, None if each.boxes is None else each.boxes.tolist()) for each in samples]
     )
     job = BaseJob(config, RunFolder(out))
-    with claimed([job], lambda _: {"the training samples or their labels": labels}) as left:
+    paths = list(dict.fromkeys(str(sample.path) for sample in samples))
+    inputs = {"the training samples or their labels": labels, "the training recordings": files_fingerprint(paths)}
+    # Format 1 hashed a detector's boxes before they were cropped, so only its other inputs can be compared.
+    if config.detects:
+        inputs["the training samples or their boxes"] = inputs.pop("the training samples or their labels")
+    with claimed([job], lambda _: (inputs, {})) as left:
         if not left:
             return
         device, data = devices.device(), Histograms(samples, config)

@@ -19,6 +19,7 @@ from road_aar.runtime import devices
 from road_aar.runtime.prefetching import in_turns
 
 MAX_BLOCK = 32
+_FLAT_LEVELS = 12  # of 255: the noise of a covered sensor, or of compression
 
 # For each frame format: the frames of a block of clips, and for each length, the windows of each clip as rows
 # of positions among those frames.
@@ -96,8 +97,12 @@ class Engine:
 
     @torch.inference_mode()
     def run(self, decoded: Decoded) -> list[np.ndarray]:
-        """For each model, the probabilities of its classes, averaged over windows: (clips, classes)."""
+        """For each model, the probabilities of its classes, averaged over windows: (clips, classes).
+
+        A window of flat frames shows nothing, so it scores 0, whatever a model would make of it.
+        """
         on_device = {key: frames.to(self.device, non_blocking=True) for key, (frames, _) in decoded.items()}
+        is_flat = {key: _flat_frames(frames.numpy()) for key, (frames, _) in decoded.items()}
         scores: dict[int, np.ndarray] = {}
         for family in self.families:
             frame_format = family.seen.frame_format
@@ -110,10 +115,22 @@ class Engine:
                     passes.append([top(features) for top in family.tops.values()])
             # All models side by side, so that the device is waited for once.
             table = torch.cat([torch.cat(of_pass, 1) for of_pass in passes]).cpu()
+            table[torch.from_numpy(is_flat[frame_format][np.concatenate(of_clips)].all(1))] = 0
             means = torch.stack([each.mean(0) for each in table.split([len(each) for each in of_clips])])
             by_model = means.split([each.shape[1] for each in passes[0]], 1)
             scores |= {index: each.numpy() for index, each in zip(family.tops, by_model, strict=True)}
         return [scores[index] for index in range(self.count)]
+
+
+def _flat_frames(frames: np.ndarray) -> np.ndarray:
+    """Which of (N, H, W, 3) have one colour along every row. Rows may differ, since a frame may be padded."""
+
+    def is_flat(some: np.ndarray) -> np.ndarray:
+        return np.ptp(some, axis=2).max((1, 2), initial=0) <= _FLAT_LEVELS
+
+    flat = is_flat(frames[:, ::16, ::4])  # a sample rules out nearly every frame
+    flat[flat] = is_flat(frames[flat])
+    return flat
 
 
 def _decode(clips: Sequence[Clip], lengths: dict[FrameFormat, set[int]], sampling: str, view: View | None) -> Decoded:

@@ -18,6 +18,7 @@ from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
 from road_aar.scoring.thresholds import DEFAULT
 from road_aar.storage.files import replacing
+from road_aar.storage.outputs import signature
 
 TOLERANCE = 1e-3
 Runner = Callable[[np.ndarray], np.ndarray]
@@ -42,6 +43,7 @@ def export(path: Path, out: Path) -> float:
     about = {
         "classes": json.dumps(classes),
         "thresholds": json.dumps([card.thresholds.get(name, DEFAULT) for name in classes]),
+        "made_by": signature("export"),
         "stretch": json.dumps(seen.stretch),
         "seconds": json.dumps(card.lineage.seconds),
     }

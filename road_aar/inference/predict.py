@@ -67,7 +67,7 @@ def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split
     prior = np.array([frequencies.get(name, 0) for name in classes])
     about = {
         "split": split,
-        "held_out": not card.lineage.has_seen(split, ids),
+        "held_out": not card.lineage.has_seen(split, ids, dataset.footage(split)),
         "synthetic": dataset.synthetic,
         "filled": filled,
     }

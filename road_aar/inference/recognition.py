@@ -1,7 +1,7 @@
 """What was recognised in one piece of footage. No torch."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class Recognition:
     segments: list[tuple[float, float]]  # start and end, in seconds
     timeline: np.ndarray  # (segments, classes) probabilities
     thresholds: dict[str, float]
+    lost: list[tuple[float, float]] = field(default_factory=list)  # damaged stretches, which no segment covers
 
     @property
     def scores(self) -> dict[str, float]:
@@ -35,13 +36,18 @@ class Recognition:
 
     def sightings(self, among: Collection[str] | None = None, threshold: float | None = None) -> list[Sighting]:
         """In order of time: each run of segments in which a class reaches its threshold, or the one given."""
-        found = []
+        found: list[Sighting] = []
         for name, values in zip(self.classes, self.timeline.T, strict=True):
-            if among is None or name in among:
-                above = values >= (self.thresholds[name] if threshold is None else threshold)
-                for first, after in np.flatnonzero(np.diff(above, prepend=False, append=False)).reshape(-1, 2):
-                    span = self.segments[first][0], self.segments[after - 1][1]
-                    found.append(Sighting(name, *span, float(values[first:after].max())))
+            if among is not None and name not in among:
+                continue
+            previous = None
+            for index in np.flatnonzero(values >= (self.thresholds[name] if threshold is None else threshold)).tolist():
+                (start, end), score = self.segments[index], float(values[index])
+                if previous == index - 1 and start <= found[-1].end:
+                    found[-1] = found[-1]._replace(end=end, score=max(score, found[-1].score))
+                else:
+                    found.append(Sighting(name, start, end, score))
+                previous = index
         return sorted(found, key=lambda each: (each.start, -each.score))
 
     def as_json(self, sightings: list[Sighting]) -> dict[str, Any]:
@@ -49,6 +55,7 @@ class Recognition:
             "input": self.name,
             "scores": self.scores,
             "activities": [each._asdict() | {"description": each.description} for each in sightings],
+            "lost": [{"start": start, "end": end} for start, end in self.lost],
             "timeline": [
                 {"start": start, "end": end, "scores": dict(zip(self.classes, row, strict=True))}
                 for (start, end), row in zip(self.segments, self.timeline.tolist(), strict=True)

@@ -1,8 +1,10 @@
 """Cutting footage into overlapping segments of some seconds, and streaming their frames."""
 
+import math
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -34,11 +36,33 @@ def segments(duration: float, seconds: float) -> list[Segment]:
     return [Segment(round(float(start), 3), round(float(start + seconds), 3)) for start in starts]
 
 
+def sound_segments(source: Source, seconds: float) -> list[Segment]:
+    """The segments that touch no lost stretch, and beside each such stretch one that reaches up to it.
+
+    A sound part that is shorter than a segment is one of its own, unless it is under half as long.
+    """
+    whole = segments(float(source.times[-1]), seconds)
+    if not source.lost:
+        return whole
+    edges = [0.0, *(time for stretch in source.lost for time in stretch), float(source.times[-1])]
+    found: set[Segment] = set()
+    for start, end in batched(edges, 2, strict=True):
+        start = round(math.ceil(start / _GRID - 1e-2) * _GRID, 3)
+        if end - start >= seconds / 2:
+            found |= {each for each in whole if start <= each.start and each.end <= end}
+            inner = segments(end - start, seconds)
+            found |= {
+                Segment(round(start + each.start, 3), round(start + each.end, 3)) for each in (inner[0], inner[-1])
+            }
+    return sorted(found)
+
+
 def positions(source: Source, segment: Segment, seconds: float, length: int, sampling: str) -> np.ndarray:
     """The segment's windows, (windows, length). Footage of one segment is a clip, as in `predict`."""
-    if source.times[-1] <= seconds + 2e-3:
+    if source.times[-1] <= seconds + 2e-3 and not source.lost:
         return windows(len(source), length, sampling)
-    step = seconds / length
+    is_short = segment.end - segment.start < seconds - 2e-3
+    step = (segment.end - segment.start if is_short else seconds) / length
     times = segment.start + step * (np.arange(length) + 0.5)
     return shown_at(source, np.floor(times / _GRID + 1e-2) * _GRID if step >= _GRID else times)[None]
 

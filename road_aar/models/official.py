@@ -46,7 +46,13 @@ _UNUSED = ("slot_attention.gru.", "slot_attention.slots_mu", "slot_attention.slo
 def import_official(path: Path, out: Path, trained_on: list[str]) -> None:
     model = read_official(path)
     sources = ["{}x{}".format(*model.config.input.size)]
-    save_model(model, out, Lineage(splits=trained_on, assumed_splits=trained_on, sources=sources), epoch=0)
+    save_model(
+        model,
+        out,
+        Lineage(splits=trained_on, assumed_splits=trained_on, sources=sources),
+        epoch=0,
+        made_by="import-checkpoint",
+    )
 
 
 def read_official(path: Path) -> VideoModel:

@@ -20,10 +20,15 @@ def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def save_model(
-    model: Model, path: Path, lineage: Lineage, epoch: int, thresholds: dict[str, float] | None = None
+    model: Model,
+    path: Path,
+    lineage: Lineage,
+    epoch: int,
+    thresholds: dict[str, float] | None = None,
+    made_by: str = "train",
 ) -> None:
     tensors = plain_tensors(model.weights())
-    card = Card(model.config, lineage, epoch, digest(tensors), thresholds or {})
+    card = Card(model.config, lineage, epoch, digest(tensors), thresholds or {}, made_by)
     write_bytes(path, safetensors.torch.save(tensors, card.metadata()))
 
 

@@ -9,7 +9,7 @@ from road_aar.ensemble.recipe import Recipe
 from road_aar.labels.space import STANDARD
 from road_aar.scoring.metrics import average_precisions, evaluate, mean_average_precision, mean_of, truth_and_scores
 from road_aar.scoring.scores import Scores
-from road_aar.scoring.thresholds import best_thresholds
+from road_aar.scoring.thresholds import choose_thresholds
 from road_aar.storage.run_folder import RunFolder
 
 
@@ -49,7 +49,7 @@ def compare_with_members(
         )
     thresholds: dict[str, float] = {}
     if split == "val":
-        chosen = best_thresholds(*truth_and_scores(fused, fused.classes, dataset, split))
+        chosen = choose_thresholds(*truth_and_scores(fused, fused.classes, dataset, split))
         thresholds = dict(zip(fused.classes, chosen, strict=True))
     return metrics | {"members": rows, "thresholds": thresholds}
 

@@ -11,6 +11,7 @@ from road_aar.ensemble.recipe import Recipe, write_recipe
 from road_aar.ensemble.recipe_file import split_key
 from road_aar.errors import UserError, listing
 from road_aar.models.card import read_card
+from road_aar.storage.outputs import signature
 
 
 def fit_recipe(
@@ -26,19 +27,23 @@ def fit_recipe(
     recipe = replace(recipe, weights={pattern: float(weight != 0) for pattern, weight in recipe.weights.items()})
     ids, files = dataset.ids(split), sources(recipe, runs)
     truth = dataset.labels(split, ids).of(recipe.classes)
+    footage = dataset.footage(split)
     trained = {name: source.model for (name, _), source in sources(recipe, runs, averaged=False).items()}
     if seen := [
-        name for name, path in trained.items() if path.exists() and read_card(path).lineage.has_seen(split, ids)
+        name
+        for name, path in trained.items()
+        if path.exists() and read_card(path).lineage.has_seen(split, ids, footage)
     ]:
         raise UserError(
             f"{listing(seen, 3)} trained on {split}, so a fit there would reward memorising. Use a held-out split."
         )
     members = member_scores(recipe, runs, dataset, split, precision)
     costs = Costs(files, dataset.clips(split), recipe.windows)
-    fit = fit_fusion(members, fused_scores(recipe, members, split), truth, costs.share, budget)
+    fit = fit_fusion(members, fused_scores(recipe, members, dataset, split), truth, costs.share, budget)
     if fit.weights:
         paths = fused_paths(recipe)
         weights: dict[str, float] = {"*/*/*/*": 0, **{paths[key]: count for key, count in fit.weights.items()}}
         recipe = replace(recipe, fusion="flat", weights=weights, fitted_on=split_key(split, ids))
-    write_recipe(recipe, out)
+        recipe.fitted_footage = " ".join(sorted({*recipe.fitted_footage.split(), *map(str, footage)}))
+    write_recipe(recipe, out, signature("fit"))
     return fit

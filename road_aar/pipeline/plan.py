@@ -53,7 +53,7 @@ def require_startable(jobs: Sequence[Job], dataset: Dataset) -> None:
     for job in jobs:
         waits = job.parent_among(unfinished)
         if not waits:
-            job.require_resumable(job.inputs(training[tuple(job.config.train.splits)]))
+            job.require_resumable(*job.inputs(training[tuple(job.config.train.splits)]))
         # Branches differ in nothing that could fail, so one of each kind is built.
         kind = fingerprint(asdict(job.config.model) | {"branch": None}, asdict(job.config.head), job.config.input.shape)
         if kind not in built and not job.finished and not job.run.state_files():

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from road_aar.data.clips import Clip, find_clips
+from road_aar.data.clips import Clip
+from road_aar.data.discovery import find_clips
 from road_aar.data.readers.array import FrameArray
 from road_aar.ensemble.model_set import ModelSet
-from road_aar.errors import UserError
+from road_aar.errors import DamagedVideo, UserError, lost_stretches
 from road_aar.inference.engine import Engine
 from road_aar.inference.recognition import Recognition
-from road_aar.inference.segments import decoded_blocks, segments
+from road_aar.inference.segments import decoded_blocks, sound_segments
 from road_aar.models.saved import load_model
 from road_aar.runtime.progress import progress
 from road_aar.storage.files import user_path
@@ -46,12 +47,15 @@ class Recogniser:
         """
         if isinstance(footage, np.ndarray):
             clip = Clip("array", Path())
-            clip.copies = [FrameArray(footage, self.rate(fps))]
+            clip.stored_copies = [FrameArray(footage, self.rate(fps))]
             return self.score_clip(clip)
         clips = find_clips(user_path(footage), self.rate(fps), reader)
         if len(clips) > 1:
             raise UserError(f"{footage} holds {len(clips)} videos or clips. Score one at a time.")
-        return self.score_clip(clips[0])
+        result = self.score_clip(clips[0])
+        if result.lost:
+            log.warning("%s is damaged: %s, and is not scored.", footage, lost_stretches(result.lost))
+        return result
 
     def rate(self, fps: float | None) -> float:
         if fps is not None and not 0.01 <= fps <= 1000:
@@ -59,10 +63,21 @@ class Recogniser:
         return fps or self.fps
 
     def score_clip(self, clip: Clip) -> Recognition:
-        engine, model_set = self._engine, self.model_set
+        """A damaged video gives up only its damaged stretches, which the result lists as `lost`."""
+        clip.copies = clip.stored_copies
         if not clip.copies:
             raise UserError(f"{clip.path} has no frames.")
-        spans = segments(float(clip.source(*next(iter(engine.lengths))).times[-1]), self.seconds)
+        try:
+            return self._score_sound_parts(clip)
+        except DamagedVideo:  # which only decoding showed
+            clip.copies[0].find_all_damage()
+            return self._score_sound_parts(clip)
+
+    def _score_sound_parts(self, clip: Clip) -> Recognition:
+        engine, model_set = self._engine, self.model_set
+        source = clip.source(*next(iter(engine.lengths)))
+        if not (spans := sound_segments(source, self.seconds)):
+            raise DamagedVideo(clip.path, source.lost)
         # A few segments at a time, so that a short video fills as much memory as a long one.
         size = min(8, engine.block_size)
         blocks = [spans[start : start + size] for start in range(0, len(spans), size)]
@@ -75,4 +90,4 @@ class Recogniser:
                 rows.append(model_set.fused(engine.run(decoded)))
                 bar.update(len(rows[-1]))
         name = str(clip.path) if clip.path != Path() else clip.id
-        return Recognition(name, self.classes, list(spans), np.concatenate(rows), self.thresholds)
+        return Recognition(name, self.classes, list(spans), np.concatenate(rows), self.thresholds, source.lost)

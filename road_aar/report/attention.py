@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from road_aar.data.clips import Clip
-from road_aar.data.readers.base import shown_at
+from road_aar.data.readers.base import TIME_SLACK, shown_at
 from road_aar.data.readers.frames import Size
 from road_aar.data.video_writer import write_video
 from road_aar.ensemble.model_set import ModelSet
@@ -24,6 +24,7 @@ from road_aar.models.video_model import VideoModel
 from road_aar.report.crossroads import COLOURS, draw_crossroads
 from road_aar.runtime import devices
 from road_aar.runtime.progress import progress
+from road_aar.storage.outputs import signature
 
 _WIDTH, _FPS, _LINE = 768, 10, 22
 
@@ -40,9 +41,8 @@ def write_attention(
     }
     height, width = model_set.cards[0].config.input.size
     size = round(_WIDTH * height / width), _WIDTH
-    write_video(
-        _pictures(lambda name: load(owners[name]), model_set, seconds, clip, result, sightings, size), out, _FPS
-    )
+    pictures = _pictures(lambda name: load(owners[name]), model_set, seconds, clip, result, sightings, size)
+    write_video(pictures, out, _FPS, signature("recognize"))
 
 
 def _pictures(
@@ -57,6 +57,8 @@ def _pictures(
     stretch = model_set.cards[0].config.input.stretch
     source, spans = clip.source(size, stretch), [Segment(*span) for span in result.segments]
     times = np.arange(max(1, round(source.times[-1] * _FPS))) / _FPS
+    for start, end in source.lost:
+        times = times[(times < start - TIME_SLACK) | (times >= end)]
     # A moment is shown with the segment whose middle is nearest.
     middles = np.mean(spans, 1)
     nearest, shown = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)

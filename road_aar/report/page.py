@@ -24,7 +24,7 @@ from road_aar.scoring.evaluation import compare
 from road_aar.scoring.metrics import caveats, truth_and_scores
 from road_aar.scoring.mistakes import confusions, worst_clips
 from road_aar.scoring.scores import Scores, read_scores
-from road_aar.scoring.thresholds import DEFAULT, best_thresholds
+from road_aar.scoring.thresholds import DEFAULT, choose_thresholds
 from road_aar.storage.files import read_record, write_bytes
 from road_aar.storage.run_folder import RunFolder
 
@@ -103,7 +103,7 @@ def _mistakes(
     if split == "test":
         claimed = values >= [stored_thresholds.get(name, DEFAULT) for name in classes]
     else:
-        claimed = values >= best_thresholds(truth, values)
+        claimed = values >= choose_thresholds(truth, values)
     pairs, kinds = confusions(truth, claimed, classes), Counter[str]()
     for confusion, count in pairs.items():
         kinds[confusion.kind] += count
@@ -118,7 +118,7 @@ def _mistakes(
         lists = {title: list(compress(scored, chosen)) for title, chosen in groups.items() if chosen.any()}
         worst.append({"id": ids[row], "picture": _filmstrip(dataset.clip(ids[row])), "lists": lists})
     return {
-        "threshold": "threshold from val, or else 0.5" if split == "test" else "best-F1 threshold",
+        "threshold": "threshold from val, or else 0.5" if split == "test" else "threshold, chosen on these clips",
         "kinds": kinds.most_common(),
         "pairs": pairs.most_common(_PAIRS),
         "worst": worst,

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from road_aar.data.video_writer import MOVING, write_video
 from road_aar.errors import UserError
 from road_aar.storage.files import write_bytes
+from road_aar.storage.outputs import signature
 
 SUFFIXES = (".png", *MOVING)
 _HEIGHT, _CAPTION, _GAP, _STILLS = 128, 22, 4, 4
@@ -27,17 +29,20 @@ def write_sheet(pairs: Sequence[tuple[Strip, Strip]], out: Path) -> None:
     """A .png shows each pair one above the other, at four moments. A video shows it side by side."""
     length = len(pairs[0][0].frames)
     if out.suffix.lower() in MOVING:
-        write_video((_grid([[_drawn(strip, [t]) for strip in pair] for pair in pairs]) for t in range(length)), out, 4)
+        pictures = (_grid([[_drawn(strip, [t]) for strip in pair] for pair in pairs]) for t in range(length))
+        write_video(pictures, out, 4, signature("preview"))
     elif out.suffix.lower() == ".png":
         moments = np.unique(np.linspace(0, length - 1, _STILLS).round().astype(int)).tolist()
-        write_bytes(out, encoded(_grid([[_drawn(strip, moments)] for pair in pairs for strip in pair]), "PNG"))
+        sheet, about = _grid([[_drawn(strip, moments)] for pair in pairs for strip in pair]), PngInfo()
+        about.add_text("Comment", signature("preview"))
+        write_bytes(out, encoded(sheet, "PNG", pnginfo=about))
     else:
         raise UserError(f"--out must end in .png, .gif or .mp4; {out.name} does not.")
 
 
-def encoded(picture: Image.Image, kind: str) -> bytes:
+def encoded(picture: Image.Image, kind: str, **options: object) -> bytes:
     stream = io.BytesIO()
-    picture.save(stream, kind)
+    picture.save(stream, kind, **options)
     return stream.getvalue()
 
 

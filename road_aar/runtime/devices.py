@@ -56,9 +56,9 @@ def make_room(pixels: int) -> None:
 
 
 def device() -> torch.device:
-    """The device of this process. A lone one leaves Accelerate's state, of which there is one, to a user's program."""
+    """The device of this process."""
     if distributed.count() > 1:
-        return distributed.accelerator().device
+        return distributed.process_group().device
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 

@@ -13,14 +13,11 @@ from road_aar.errors import UserError
 from road_aar.runtime import resources
 
 if TYPE_CHECKING:
-    from accelerate import Accelerator
+    from accelerate import PartialState
 
 
-# A user's Accelerate config may ask to shard the weights, and under MPI it would join separate jobs into one.
-_PLAIN_DATA_PARALLEL = {
-    **{f"ACCELERATE_USE_{name}": "false" for name in ("DEEPSPEED", "FSDP", "MEGATRON_LM", "PARALLELISM_CONFIG")},
-    **dict.fromkeys(("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"), "1"),
-}
+# Under MPI, Accelerate would join separate jobs into one.
+_WITHOUT_MPI = dict.fromkeys(("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"), "1")
 
 
 def count() -> int:
@@ -36,10 +33,13 @@ def is_main() -> bool:
 
 
 @cache
-def accelerator() -> Accelerator:
-    """This process's device and process group."""
+def process_group() -> PartialState:
+    """This process's device and process group, for a job of several processes.
+
+    It is not an `Accelerator`, whose precision and sharding are settings of the whole program, which may be a user's.
+    """
     import torch
-    from accelerate import Accelerator, InitProcessGroupKwargs
+    from accelerate import PartialState
     from accelerate.utils import check_cuda_p2p_ib_support, patch_environment
 
     cuda = torch.cuda.is_available()
@@ -50,16 +50,14 @@ def accelerator() -> Accelerator:
         for name in ("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE"):
             os.environ.setdefault(name, "1")
     # The others wait while the main process audits a dataset or downloads weights.
-    patience = InitProcessGroupKwargs(timeout=timedelta(hours=2))
-    with patch_environment(**_PLAIN_DATA_PARALLEL, WORLD_SIZE=count()):
-        # Precision is not left to Accelerate, which has one setting and one loss scale for all models.
-        return Accelerator(cpu=not cuda, mixed_precision="no", dynamo_backend="no", kwargs_handlers=[patience])
+    with patch_environment(**_WITHOUT_MPI, ACCELERATE_USE_DEEPSPEED="false"):
+        return PartialState(cpu=not cuda, backend="nccl" if cuda else "gloo", timeout=timedelta(hours=2))
 
 
 def destroy_process_group() -> None:
     """Destroy the process group. Call it only after every rank has succeeded, or NCCL could wait for the others."""
-    if count() > 1 and accelerator.cache_info().currsize:
-        accelerator().state.destroy_process_group()
+    if count() > 1 and process_group.cache_info().currsize:
+        process_group().destroy_process_group()
 
 
 def on_each[T](work: Callable[[], T]) -> list[T]:
@@ -68,7 +66,7 @@ def on_each[T](work: Callable[[], T]) -> list[T]:
         return [work()]
     from accelerate.utils import gather_object
 
-    accelerator()
+    process_group()
     outcome: T | UserError
     try:
         outcome = work()
@@ -77,6 +75,7 @@ def on_each[T](work: Callable[[], T]) -> list[T]:
     outcomes = gather_object([outcome])
     for other in outcomes:
         if isinstance(other, UserError):
+            other.on_every_process = True
             raise other
     return outcomes
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from road_aar.errors import UserError, listing
-from road_aar.storage.files import write_bytes
+from road_aar.storage import outputs
+from road_aar.storage.files import user_path, write_bytes
 from road_aar.storage.limits import MAX_SCORES_BYTES
 
 FORMAT_VERSION = 1
@@ -64,6 +65,10 @@ class Scores:
         return columns[[rows[clip_id] for clip_id in ids]]
 
     def write(self, path: Path | str) -> None:
+        """It replaces no other kind of file."""
+        write_bytes(outputs.require_replaceable(user_path(path), outputs.SCORES), self.as_bytes())
+
+    def as_bytes(self) -> memoryview:
         stream = io.BytesIO()
         about = json.dumps(self.about | {"format_version": FORMAT_VERSION})
         np.savez(
@@ -73,7 +78,7 @@ class Scores:
             scores=self.values,
             about=about,
         )
-        write_bytes(Path(path), stream.getbuffer())
+        return stream.getbuffer()
 
 
 def read_scores(path: Path) -> Scores:

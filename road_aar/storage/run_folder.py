@@ -23,6 +23,14 @@ class RunFolder:
         return self.path / "config.yaml"
 
     @property
+    def record_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def has_learned(self) -> bool:
+        return bool(self.state_files() or self.kept_epochs())
+
+    @property
     def state_file(self) -> Path:
         return self.path / "state.pt"
 
@@ -40,6 +48,10 @@ class RunFolder:
 
     def average_file(self, epochs: Sequence[int]) -> Path:
         return self.path / f"average-{epochs[0]:03d}-{epochs[-1]:03d}-{fingerprint(epochs)[:4]}.safetensors"
+
+    def recipe_averages(self) -> list[Path]:
+        """The files that `average_file` names."""
+        return sorted(self.path.glob("average-[0-9]*-[0-9]*-????.safetensors"))
 
     def kept_epochs(self) -> list[int]:
         numbers = (file.stem.removeprefix("epoch-") for file in self.path.glob("epoch-*.safetensors"))

@@ -1,11 +1,14 @@
 """One model in training: its optimisers, its step, and what it saves. A subclass supplies the losses."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from road_aar.errors import UserError, listing
 from road_aar.models.base import Model, digest
@@ -33,7 +36,6 @@ class Learner(ABC):
     def __init__(self, job: BaseJob[Any], model: Model, order: Order, lineage: Lineage, precision: str) -> None:
         self.job, self.config, self.model = job, job.config, model
         self.order, self.lineage, self.precision = order, lineage, precision
-        self.accelerator = distributed.accelerator()
         self.device = devices.set_up(self)
         model.to(self.device).train()
         if self.device.type == "cpu" and precision == "bf16":
@@ -51,7 +53,9 @@ class Learner(ABC):
         self._unchanging_names, self._unchanging_digest = set(unchanging), digest(unchanging)
         if job.run.state_files():
             self._resume()
-        self.network = self.accelerator.prepare_model(model)
+        self.network: nn.Module = model
+        if distributed.count() > 1:
+            self.network = DistributedDataParallel(model, [self.device] if self.device.type == "cuda" else None)
 
     @property
     @abstractmethod
@@ -73,9 +77,13 @@ class Learner(ABC):
 
     def learn(self, batch: Any) -> None:
         seed_torch(self.config, self.step, distributed.rank())
-        totals, counts = self.losses(batch)
+        with _explaining_batch_norm():
+            totals, counts = self.losses(batch)
         # Each term is a mean over the whole batch, however it is shared. Gradients are averaged over processes.
-        all_totals, all_counts = self.accelerator.reduce(torch.stack([totals.detach(), counts]), "sum")
+        sums = torch.stack([totals.detach(), counts])
+        if distributed.count() > 1:
+            torch.distributed.all_reduce(sums)
+        all_totals, all_counts = sums
         all_counts = all_counts.clamp(min=1)
         loss = (self.weights * totals / all_counts).sum() * distributed.count()
         self.scaler.scale(loss).backward()
@@ -144,3 +152,16 @@ class Learner(ABC):
             f"{step // self.order.steps_per_epoch + 1}), on clips {clips}. The last good checkpoint stays. "
             "Try --precision fp32, or a lower train.lr in a new folder."
         )
+
+
+@contextmanager
+def _explaining_batch_norm() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "more than 1 value per channel" not in str(error):
+            raise
+        raise UserError(
+            "BatchNorm got one value for each channel, and needs more. "
+            "Raise train.batch_size, or the input's size or length."
+        ) from error

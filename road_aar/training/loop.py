@@ -1,5 +1,6 @@
 """The training loop, for any models that learn from the same batches."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -56,7 +57,8 @@ def run_loop[L: Learner](
                 saved = time.monotonic()
     for learner in learners if distributed.is_main() else ():
         learner.job.run.earlier_state_file.unlink(missing_ok=True)
-    distributed.accelerator().free_memory()
+    gc.collect()  # the next models need this memory
+    torch.cuda.empty_cache()
 
 
 def _save(learners: Sequence[Learner]) -> None:

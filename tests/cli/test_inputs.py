@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zipfile
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
 from road_aar.scoring.scores import read_scores
+from road_aar.simulation.write_dataset import synthesise
 from road_aar.storage.run_folder import RunFolder, model_file
 from road_aar.training.video.learner import VideoLearner
 from tests.support import SMALL, edit_json, encode, frames_of, weights_digest
@@ -199,5 +201,25 @@ def test_a_video_past_a_limit_is_refused(refused, trained, tmp_path, monkeypatch
     frames = np.zeros((3, 16, 16, 3), np.uint8)
     assert "48 hours" in refused("recognize", trained, encode(tmp_path / "slow.mkv", frames, stamps=[0, 40, 2 * 10**8]))
     assert "8192 pixels" in refused("recognize", trained, encode(tmp_path / "wide.mkv", frames.repeat(520, 2)))
-    monkeypatch.setattr("road_aar.data.readers.video.MAX_VIDEO_FRAMES", 2)
+    monkeypatch.setattr("road_aar.data.readers.pyav.MAX_VIDEO_FRAMES", 2)
     assert "limit of 2 frames" in refused("recognize", trained, encode(tmp_path / "long.mkv", frames))
+
+
+def test_batch_norm_on_one_value_is_a_one_line_error(refused, scenes, tmp_path):
+    settings = ["input.size=[16,16]", "input.frames=1", "train.batch_size=1"]
+    assert "error: BatchNorm got one value" in refused("train", "tiny", "--data", scenes, "--out", tmp_path, *settings)
+
+
+def test_places_without_factorised_slots_are_refused(refused, scenes, tmp_path):
+    for command in (["train", "tiny"], ["run", "demo"]):
+        message = refused(*command, "--data", scenes, "--out", tmp_path / command[0], "head.factorised_slots=false")
+        assert "head.factorised_places is part of head.factorised_slots" in message
+
+
+def test_the_demo_trains_on_other_clips_than_synth_makes(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("road_aar.cli.demo.synthesise", partial(synthesise, clips=(2, 1, 1)))
+    monkeypatch.setattr("road_aar.cli.demo.run_recipe", lambda *_: None)
+    cli("demo", "--out", tmp_path)
+    cli("synth", "--out", tmp_path / "mine", "--clips", 2, 1, 1)
+    demo, mine = ({path.read_bytes() for path in (tmp_path / name).rglob("*.jpg")} for name in ("data", "mine"))
+    assert demo and demo.isdisjoint(mine)

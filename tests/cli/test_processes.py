@@ -10,8 +10,10 @@ import sys
 import numpy as np
 import pytest
 
+from road_aar.config.loading import load_config
 from road_aar.scoring.scores import read_scores
-from tests.support import SMALL, frames_of, weights_digest
+from road_aar.training.order import Order
+from tests.support import SMALL, folder_of, frames_of, ids_of, weights_digest
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
@@ -78,3 +80,28 @@ def test_members_trained_as_separate_jobs_give_the_same_scores(cli, refused, fin
     assert not (tmp_path / "submission.zip").exists()
     assert "Training" not in cli(*words).err
     assert np.array_equal(*(read_scores(out / "scores/test.npz").values for out in (tmp_path, finished)))
+
+
+def test_two_processes_print_each_recognised_row_once(cli, trained, scenes):
+    words = [
+        "recognize",
+        trained,
+        *(folder_of(scenes, "val", n) for n in range(3)),
+        "--find",
+        "Z1-Z2:C",
+        "--threshold",
+        0,
+        "--csv",
+    ]
+    together, alone = (
+        [line.split(",")[0] for line in text.splitlines()] for text in (launch(*words).stdout, cli(*words).out)
+    )
+    assert len(alone) == 4 and sorted(together) == sorted(alone)
+
+
+def test_a_damaged_frame_that_the_second_process_meets_in_training_is_named(data, tmp_path):
+    second = Order(ids_of(data, "train"), load_config("tiny", SMALL).train).indices(0)[1]
+    for frame in frames_of(data, "train", second)[1:]:
+        frame.write_bytes(b"\xff\xd8\xff damaged inside \xff\xd9")  # the quick check sees only both ends
+    result = launch("train", "tiny", "--data", data, "--out", tmp_path / "run", *SMALL, status=1)
+    assert f"error: {folder_of(data, 'train', second)}" in result.stderr

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from road_aar.data.clips import find_clips
+from road_aar.data.discovery import find_clips
 from road_aar.data.readers.base import shown_at
 from road_aar.data.readers.video import Video
 from road_aar.errors import UserError

@@ -89,3 +89,10 @@ def test_fused_epochs_keep_their_place_when_training_is_shortened():
     assert load_recipe("paper", ["train.epochs=10"]).members[0].epochs == [6, 7, 8, 9, 10]
     assert load_recipe("paper", ["train.epochs=2"]).members[0].epochs == [2]
     assert load_recipe("paper", ["train.epochs=10", "x3d.epochs=[1,5]"]).members[0].epochs == [1, 5]
+
+
+def test_a_zero_for_all_branches_leaves_the_one_that_is_named_after_it(recipe):
+    tree = fusion_tree(recipe("weights={a/*: 0, a/vehicle_single: 1}"))
+    assert {name for name, _ in tree.checkpoints()} == {"a-vehicle_single-4", "a-vehicle_single-8", "b-standard-8"}
+    with pytest.raises(UserError, match="lies under a part of weight 0"):
+        fusion_tree(recipe("weights={a/merged: 0, a/vehicle_single: 1}"))

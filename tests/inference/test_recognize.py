@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 
 import av
 import numpy as np
@@ -15,8 +14,9 @@ from road_aar.inference.recognition import Recognition
 from road_aar.inference.segments import segments
 from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import read_card
+from road_aar.models.saved import load_model, save_model
 from road_aar.scoring.scores import read_scores
-from road_aar.scoring.thresholds import best_thresholds
+from road_aar.scoring.thresholds import best_f1, choose_thresholds
 from road_aar.storage.run_folder import model_file
 from tests.support import folder_of, lossless
 
@@ -96,16 +96,40 @@ def test_a_threshold_has_the_best_f1(seed):
     truth = rng.permutation(40) < 9
     scores = np.round(0.3 * truth + 0.7 * rng.random(40), 1)
     precision, recall, _ = precision_recall_curve(truth, scores)
-    (threshold,) = best_thresholds(truth[:, None], scores[:, None])
+    _, threshold = best_f1(truth, scores)
     assert f1_score(truth, scores >= threshold) == pytest.approx(
         max(2 * precision * recall / (precision + recall + 1e-12))
     )
 
 
+@given(st.integers(0, 1000), st.floats(0.1, 30))
+def test_five_val_clips_leave_thresholds_near_the_default(seed, spread):
+    rng = np.random.default_rng(seed)
+    truth = rng.random((5, 20)) < 0.4
+    scores = 1 / (1 + np.exp(-spread * (rng.normal(size=truth.shape) + truth - 1.5)))
+    assert np.abs(np.array(choose_thresholds(truth, scores)) - 0.5).max() < 0.21
+
+
+def test_many_val_clips_give_nearly_the_best_f1_on_new_ones_and_useless_scores_move_nothing():
+    rng = np.random.default_rng(0)
+    truth = rng.random((2, 1000, 8)) < 0.1
+    scores = 1 / (1 + np.exp(-(rng.normal(size=truth.shape) + 3 * truth - np.linspace(0, 4, 8))))
+    best = np.mean([best_f1(*column)[0] for column in zip(truth[1].T, scores[1].T, strict=True)])
+    chosen, default = (
+        f1_score(truth[1], scores[1] >= each, average="macro") for each in (choose_thresholds(truth[0], scores[0]), 0.5)
+    )
+    assert chosen > best - 0.03 > default + 0.1
+    assert choose_thresholds(truth[0], rng.random((1000, 8))) == [0.5] * 8
+
+
 def test_thresholds_travel_with_the_model(trained, tmp_path):
-    thresholds = road_aar.load(shutil.copy(model_file(trained), tmp_path)).thresholds
-    assert thresholds == pytest.approx(read_card(model_file(trained)).thresholds)
-    assert 0.5 not in thresholds.values()
+    card, thresholds = (
+        read_card(model_file(trained)),
+        dict(zip(CLASSES, np.linspace(0.1, 0.9, 64).tolist(), strict=True)),
+    )
+    save_model(load_model(model_file(trained)), tmp_path / "m.safetensors", card.lineage, 1, thresholds)
+    assert road_aar.load(tmp_path / "m.safetensors").thresholds == pytest.approx(thresholds)
+    assert list(card.thresholds) == list(CLASSES)
 
 
 def test_a_pattern_filters_and_ranks_and_names_stay_text(cli, trained, footage, tmp_path, monkeypatch):
@@ -129,4 +153,4 @@ def test_the_attention_video_is_as_long_as_the_footage(cli, refused, finished, f
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     assert len(frames) == 45
     assert np.abs(frames[0].astype(int) - frames[-1]).mean() > 2
-    assert "exists" in refused(*words, tmp_path / "a.mp4")
+    assert "is an input" in refused(*words, tmp_path / "a.mp4")

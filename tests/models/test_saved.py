@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -6,6 +7,8 @@ import safetensors.torch
 import torch
 from safetensors import safe_open
 
+from road_aar.config.video import AugmentConfig
+from road_aar.models.saved import load_model
 from road_aar.storage.run_folder import model_file
 from tests.support import SMALL_X3D
 
@@ -57,3 +60,13 @@ def test_a_newer_format_is_refused(refused, predict, model):
         metadata = stream.metadata() | {"format_version": "99"}
     model.write_bytes(safetensors.torch.save(safetensors.torch.load(model.read_bytes()), metadata))
     assert "Upgrade road-aar" in refused(*predict(model))
+
+
+def test_a_config_section_that_a_model_lacks_takes_its_defaults(model):
+    with safe_open(model, "numpy") as stream:
+        metadata = stream.metadata()
+    config = {name: section for name, section in json.loads(metadata["config"]).items() if name != "augment"}
+    model.write_bytes(
+        safetensors.torch.save(safetensors.torch.load(model.read_bytes()), metadata | {"config": json.dumps(config)})
+    )
+    assert load_model(model).config.augment == AugmentConfig()

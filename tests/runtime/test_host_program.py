@@ -68,7 +68,7 @@ def test_more_processes_than_gpus_are_refused(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     with pytest.raises(UserError, match="4 processes cannot share 2 GPUs"):
-        distributed.accelerator.__wrapped__()
+        distributed.process_group.__wrapped__()
 
 
 @pytest.mark.parametrize(
@@ -97,9 +97,10 @@ def test_threads_are_no_more_than_the_jobs_cores(monkeypatch, request):
     assert torch.get_num_threads() == 1
 
 
-def test_a_script_without_a_main_guard_trains_with_workers(trained, scenes, tmp_path):
+def test_a_script_without_a_main_guard_and_with_its_own_accelerator_trains_with_workers(trained, scenes, tmp_path):
     (tmp_path / "script.py").write_text(f"""
-import road_aar, road_aar.runtime.resources
+import accelerate, road_aar, road_aar.runtime.resources
+accelerator = accelerate.Accelerator(mixed_precision="bf16")
 road_aar.runtime.resources.cores = lambda: 32
 print("started")
 road_aar.train("tiny", {str(scenes)!r}, {str(tmp_path / "run")!r}, {SMALL!r})

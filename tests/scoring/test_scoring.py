@@ -116,7 +116,7 @@ def test_submit_names_the_fault_and_writes_nothing(refused, scenes, tmp_path, sp
 
 def test_an_output_never_replaces_another_kind_of_file(refused, scenes, tmp_path):
     path = save(tmp_path / "s.npz", ids_of(scenes, "test"), CLASSES, random_scores(5))
-    assert "is not a .zip file" in refused("submit", path, "--data", scenes, "--split", "test", "--out", path)
+    assert "is an input" in refused("submit", path, "--data", scenes, "--split", "test", "--out", path)
 
 
 @given(st.integers(0, 2**32), st.integers(1, 30), st.integers(1, 40))

@@ -11,9 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from road_aar.config.loading import DataSettings
-from road_aar.data.clips import Clip
+from road_aar.data.clips import Clip, footage_of
 from road_aar.errors import UserError, listing
 from road_aar.labels.space import TACO_LABELS, LabelSpace
+from road_aar.storage.footage import Footage
 
 log = logging.getLogger(__name__)
 
@@ -60,12 +61,15 @@ class Dataset(ABC):
 
     label_space: LabelSpace = TACO_LABELS
     stretches_frames = False
+    # Whether an id names the same clip for every user, however that user's frames were scaled or compressed.
+    has_published_ids = False
     recipe = "quick"  # the built-in one to suggest
 
     def __init__(self, root: Path, *, skip_missing: bool = False) -> None:
         self.root = root
         self.skip_missing = skip_missing
         self._listed: dict[str, list[Clip]] = {}
+        self._footage: dict[str, list[Footage]] = {}
         self._reported: set[str] = set()
 
     @abstractmethod
@@ -117,6 +121,12 @@ class Dataset(ABC):
         if split not in self._listed:
             self._listed[split] = [self.clip(clip_id) for clip_id in self.ids(split)]
         return self._listed[split]
+
+    def footage(self, split: str) -> list[Footage]:
+        """The content of the split's clips that have frames."""
+        if split not in self._footage:
+            self._footage[split] = footage_of(self.clips(split))
+        return self._footage[split]
 
     def clips(self, split: str) -> list[Clip]:
         """The clips of the split that have frames."""

@@ -6,37 +6,43 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from road_aar.data.clips import Clip
+import numpy as np
+
+from road_aar.data.clips import Clip, TimedClip
 from road_aar.data.datasets.base import Dataset, LabelFile, Labels
 from road_aar.data.datasets.csv_rows import Row, read_manifest
 from road_aar.data.datasets.labels_file import find_labels_file, read_labels_file
 from road_aar.data.readers.base import FPS
-from road_aar.errors import UserError
+from road_aar.errors import UserError, listing
 from road_aar.labels.space import NO_EGO, TACO_LABELS
 from road_aar.storage.files import user_path
 
+# A row without times is too long for a clip if it is over _LONGEST_CLIP seconds, or over both of the others.
+_LONG_CLIP, _MOST_TIMES_THE_USUAL, _LONGEST_CLIP = 30, 5, 300
+
 
 class CsvDataset(Dataset):
-    """A clip's id is its path as the CSV has it.
+    """A clip's id is its path as the CSV has it, and for a stretch of it, the times: `drive.mp4@12.5-16`.
 
     The classes are those of a labels.yaml beside the CSV, or else the atomic activities that the CSV names.
     """
 
     def __init__(self, root: Path, *, skip_missing: bool = False) -> None:
         super().__init__(root, skip_missing=skip_missing)
-        by_place: dict[str, Row] = {}
+        self._whole_clips: dict[tuple[object, ...], Clip] = {}
+        by_place: dict[tuple[str, object], Row] = {}
         labels_file = find_labels_file(root.parent)
         listed = read_labels_file(labels_file) if labels_file else None
         for row in read_manifest(root, listed):
             # Rows for one clip add up, however its path is spelled.
-            first = by_place.setdefault(os.path.realpath(self._place(row.path)), row)
+            first = by_place.setdefault((os.path.realpath(self._place(row.path)), row.span), row)
             for key, unset in (("split", None), ("ego", NO_EGO), ("masks", ""), ("fps", None)):
                 if getattr(first, key) == unset:
                     setattr(first, key, getattr(row, key))
                 if getattr(row, key) not in (unset, getattr(first, key)):
                     raise UserError(f"{root}: rows {first.number} and {row.number} are one clip, but differ in {key}.")
             first.activities |= row.activities
-        self._rows = {unicodedata.normalize("NFC", _plain(row.path).as_posix()): row for row in by_place.values()}
+        self._rows = {_clip_id(row): row for row in by_place.values()}
         named = {name for row in self._rows.values() for name in row.activities}
         self.label_space = listed or TACO_LABELS.restricted_to(named or TACO_LABELS.classes)
         if not self.label_space.has_factors and all(row.ego == NO_EGO for row in self._rows.values()):
@@ -73,7 +79,27 @@ class CsvDataset(Dataset):
         masks = self._place(row.masks) if row.masks else None
         if masks and not masks.is_dir():
             raise UserError(f"{self.root}: row {row.number}: there is no folder of masks {masks}.")
-        return Clip(clip_id, self._place(row.path), row.fps or FPS, masks)
+        whole = Clip(clip_id, self._place(row.path), row.fps or FPS, masks, id_is_path=True)
+        if not row.span:
+            return whole
+        return TimedClip(clip_id, self._whole_clips.setdefault((whole.path, whole.fps, masks), whole), *row.span)
+
+    def clips(self, split: str) -> list[Clip]:
+        """Refuses a long recording that is listed as one clip: a window of a few frames would miss its activities."""
+        clips = super().clips(split)
+        seconds = {clip.id: float(clip.copies[0].times[-1]) for clip in clips}
+        usual = np.quantile(list(seconds.values()), 0.25, method="lower")
+        limit = min(_LONGEST_CLIP, max(_LONG_CLIP, _MOST_TIMES_THE_USUAL * usual))
+        if long := [
+            f"{each} ({length:.0f} s)"
+            for each, length in seconds.items()
+            if length > limit and not self._rows[each].span
+        ]:
+            raise UserError(
+                f"{self.root}: {listing(long, 3)} would be one clip each, but a clip is a few seconds at one junction. "
+                "Add the columns start and end, and give each stretch a row."
+            )
+        return clips
 
     def _place(self, text: str) -> Path:
         """From the CSV's folder. macOS stores accents in another form than they are typed in."""
@@ -84,3 +110,8 @@ class CsvDataset(Dataset):
 
 def _plain(text: str) -> Path:
     return Path(text.replace("\\", "/"))
+
+
+def _clip_id(row: Row) -> str:
+    times = f"@{row.span[0]:.12g}-{row.span[1]:.12g}".removesuffix("inf") if row.span else ""
+    return unicodedata.normalize("NFC", _plain(row.path).as_posix()) + times

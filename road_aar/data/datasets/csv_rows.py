@@ -21,6 +21,8 @@ _COLUMNS = {
     "ego": ("ego",),
     "masks": ("masks", "mask"),
     "fps": ("fps",),
+    "start": ("start", "starts", "starttime", "startsec", "startseconds", "begin"),
+    "end": ("end", "ends", "endtime", "endsec", "endseconds", "stop"),
 }
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
@@ -39,6 +41,7 @@ class Row:
     ego: int
     masks: str
     fps: float | None
+    span: tuple[float, float] | None = None  # start and end in seconds, for a stretch of the footage
 
 
 def read_manifest(path: Path, label_space: LabelSpace | None = None) -> list[Row]:
@@ -131,6 +134,7 @@ def _row(number: int, header: list[str], cells: list[str], label_space: LabelSpa
         _EGO[values["ego"].upper()],
         values["masks"],
         _rate(values["fps"]) if values["fps"] else None,
+        _span(values["start"], values["end"]),
     )
 
 
@@ -142,3 +146,26 @@ def _rate(text: str) -> float:
     if not 0.01 <= rate <= 1000:
         raise UserError(f"fps is {text[:40]!r}, but must be a number from 0.01 to 1000.")
     return rate
+
+
+def _span(start_text: str, end_text: str) -> tuple[float, float] | None:
+    """An empty start is the footage's start, and an empty end its end."""
+    if not (start_text or end_text):
+        return None
+    start, end = _seconds("start", start_text or "0"), _seconds("end", end_text) if end_text else math.inf
+    if end <= start:
+        raise UserError(f"end is {end_text}, which is not after the start, {start_text or 0}.")
+    return start, end
+
+
+def _seconds(column: str, text: str) -> float:
+    """From seconds, m:s or h:m:s, with a decimal point or comma."""
+    match = re.fullmatch(r"(?:(?:(\d{1,3}):)?(\d{1,4}):)?(\d{1,7}(?:[.,]\d*)?|[.,]\d+) ?s?", text)
+    if not match:
+        raise UserError(f"{column} is {text[:40]!r}, but must be seconds such as 95.5, or a time such as 1:35.5.")
+    hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in match.groups())
+    if (match[2] and seconds >= 60) or (match[1] and minutes >= 60):
+        raise UserError(f"{column} is {text}, which has over 59 minutes or seconds.")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise UserError(f"{column} is {text}, and its comma may mark thousands or decimals. Write it without one.")
+    return round(3600 * hours + 60 * minutes + seconds, 6)

@@ -63,6 +63,7 @@ class NuScenesDataset(Dataset):
     """A clip's id is its city and its line in that city's label file, from 0: `boston/0`."""
 
     stretches_frames = True
+    has_published_ids = True
     recipe = "nuscenes"
 
     def __init__(self, root: Path, splits_folder: Path | None = None, *, skip_missing: bool = False) -> None:

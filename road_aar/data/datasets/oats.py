@@ -70,6 +70,7 @@ class OatsDataset(Dataset):
 
     label_space = LabelSpace(in_standard_order(CLASSES), ego_classes=[])
     stretches_frames = True
+    has_published_ids = True
     recipe = "oats"
 
     def __init__(self, root: Path, fold: str, splits_folder: Path | None = None, *, skip_missing: bool = False) -> None:

@@ -38,6 +38,8 @@ class TacoDataset(Dataset):
         self.splits_folder = splits_folder
         self._release = TACO_LABEL_RELEASES.get(label_release or "")
         self.recipe = "demo" if self.synthetic else "paper"
+        self._has_towns = root.is_dir() and any(_TACO_TOWN.fullmatch(path.name) for path in root.iterdir())
+        self.has_published_ids = self._has_towns and not self.synthetic
 
     def has_split(self, split: str) -> bool:
         return self._has(taco_files.ids_name(split))
@@ -119,9 +121,9 @@ class TacoDataset(Dataset):
 
     def _can_fetch(self, name: str) -> bool:
         """Official files are fetched for a folder with TACO's towns, and are never mixed with a user's own."""
-        if name not in ACTION_SLOT.checksums or self.root not in self._folders or not self.root.is_dir():
+        if name not in ACTION_SLOT.checksums or self.root not in self._folders:
             return False
-        return self._official(self._folders) and any(_TACO_TOWN.fullmatch(path.name) for path in self.root.iterdir())
+        return self._has_towns and self._official(self._folders)
 
     @staticmethod
     def _official(folders: Sequence[Path]) -> bool:

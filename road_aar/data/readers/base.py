@@ -8,7 +8,10 @@ from typing import Self
 import numpy as np
 
 from road_aar.data.readers.frames import Size
+from road_aar.storage.footage import Footage
 
+TIME_SLACK = 2e-3  # seconds. Containers round their time stamps to a millisecond
+READERS = ("pyav", "decord")
 FPS = 20.0  # of a folder of frames, unless it is told. TACO's files do not say; it is the simulator's usual rate
 
 
@@ -44,9 +47,31 @@ class Source(ABC):
         return np.arange(len(self) + 1) / self.fps
 
     @property
-    def numbers(self) -> list[int]:
+    def numbers(self) -> Sequence[int]:
         """By which masks are matched to frames."""
-        return list(range(len(self)))
+        return range(len(self))
+
+    @property
+    def image_paths(self) -> list[str]:
+        """The file of each frame, if each has one."""
+        return []
+
+    @property
+    def lost(self) -> list[tuple[float, float]]:
+        """The stretches that are known to be damaged, each a start and an end in seconds."""
+        return []
+
+    def find_all_damage(self) -> None:
+        """Make `lost` complete, even if that takes a whole decode."""
+        return
+
+    def require_whole(self, start: float = 0, end: float = np.inf) -> None:
+        """Raise `DamagedVideo` if anything between these times is known to be lost."""
+        return
+
+    @property
+    def footage(self) -> Footage:
+        return Footage(self.fingerprint, 0, len(self))
 
     @property
     @abstractmethod
@@ -59,5 +84,9 @@ class Source(ABC):
 
 
 def shown_at(source: Source, times: np.ndarray) -> np.ndarray:
-    """The positions of the frames that are on show at these times. Containers round theirs to a millisecond."""
-    return np.searchsorted(source.times[:-1], times + 2e-3, "right") - 1
+    """The positions of the frames that are on show at these times."""
+    return positions_at(source.times, times)
+
+
+def positions_at(frame_times: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return np.searchsorted(frame_times[:-1], times + TIME_SLACK, "right") - 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from road_aar.errors import UserError
 from road_aar.storage.limits import require_frame_size
@@ -27,20 +27,21 @@ def opened(path: str) -> Iterator[Image.Image]:
 
 def stored_size(path: str) -> Size:
     with opened(path) as image:
-        return image.height, image.width
+        return (image.width, image.height) if _orientation(image) > 4 else (image.height, image.width)
 
 
 def read_frame(path: str, size: Size, stretch: bool = False) -> np.ndarray:
     """RGB, (height, width, 3) uint8."""
     with opened(path) as image:
         # A JPEG of twice the size or more is scaled down while it is decoded, at a fraction of the cost.
-        image.draft(None, size[::-1])
-        return np.asarray(fit(_eight_bit(image, "RGB"), size, stretch))
+        image.draft(None, size if _orientation(image) > 4 else size[::-1])
+        return np.asarray(fit(_eight_bit(_upright(image), "RGB"), size, stretch))
 
 
 def read_mask(path: str, frame_size: Size, stretch: bool = False) -> np.ndarray:
     """The background mask of a frame that is read at `frame_size`, as MASK_SIZE uint8: 255 on background."""
-    with opened(path) as image:
+    with opened(path) as stored:
+        image = _upright(stored)
         shape = (max(1, round(image.width * frame_size[0] / frame_size[1])), image.width)
         fitted = _eight_bit(image, "L") if stretch else fit(_eight_bit(image, "L"), shape, fill=255)
         return np.asarray(fitted.resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
@@ -52,6 +53,16 @@ def read_segmentation(path: str) -> np.ndarray:
         colour_sums = np.asarray(image.convert("RGB")).sum(-1)
     background = np.where(np.isin(colour_sums, _FOREGROUND_SUMS), 0, 255).astype(np.uint8)
     return np.asarray(Image.fromarray(background).resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
+
+
+def _orientation(image: Image.Image) -> int:
+    """EXIF's, from 1 for upright to 8. Those over 4 swap the sides."""
+    value = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 1
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    return image if _orientation(image) == 1 else ImageOps.exif_transpose(image)
 
 
 def _eight_bit(image: Image.Image, mode: str) -> Image.Image:

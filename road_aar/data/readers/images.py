@@ -1,7 +1,6 @@
 """A folder of images as a source of frames."""
 
 import os
-import re
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from road_aar.data.readers.base import FPS, Source
+from road_aar.data.readers.frame_names import numbered_frames
 from road_aar.data.readers.frames import Size, read_frame, stored_size
 from road_aar.errors import UserError
 from road_aar.storage.fingerprints import files_fingerprint
-
-# Names that start with a dot, such as macOS's `._1.jpg`, are not frames. Nor is `1 (copy).jpg`.
-_NUMBERED = re.compile(r"(?!\.)(?:[^()\s]*?)(\d++)\.(?:jpe?g|png)", re.IGNORECASE)
 
 
 @dataclass
@@ -32,11 +29,9 @@ class Images(Source):
             listed = os.listdir(folder)  # noqa: PTH208 (half a million Path objects take seconds)
         except FileNotFoundError, NotADirectoryError:
             listed = []
-        names: dict[int, str] = {}
-        for name in listed:
-            if (match := _NUMBERED.fullmatch(name)) and names.setdefault(int(match[1]), name) != name:
-                raise UserError(f"{folder} has two images of one number: {names[int(match[1])]} and {name}.")
-        return cls(str(folder), dict(sorted(names.items())), fps)
+        except OSError as error:
+            raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+        return cls(str(folder), numbered_frames(listed, folder), fps)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -51,6 +46,10 @@ class Images(Source):
     def numbers(self) -> list[int]:
         return list(self.names)
 
+    @property
+    def image_paths(self) -> list[str]:
+        return list(map(self.path, self.numbers))
+
     @cached_property
     def size(self) -> Size:
         return stored_size(self.path(self.numbers[0]))
@@ -58,6 +57,6 @@ class Images(Source):
     @cached_property
     def fingerprint(self) -> str:
         try:
-            return files_fingerprint([self.path(number) for number in self.numbers])
+            return files_fingerprint(self.image_paths)
         except OSError as error:
             raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error

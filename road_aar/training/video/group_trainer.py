@@ -78,5 +78,5 @@ def _validate(
 ) -> list[Validation]:
     results = validated([learner.model for learner in learners], val, learners[0].precision, check, cache)
     for learner, result in zip(learners, results, strict=True):
-        result.metrics["val_held_out"] = not learner.lineage.has_seen("val", [clip.id for clip in val.clips])
+        result.metrics["val_held_out"] = not val.was_seen_by(learner.lineage, "val")
     return results

@@ -34,7 +34,7 @@ def _start_from(model: VideoModel, path: Path) -> None:
     """Take a saved model's weights. Its classes are matched by name, and classes that it lacks start random."""
     card = read_card(path)
     ours, theirs = model.config, card.config
-    pairs = {"model.backbone": (ours.model.backbone, theirs.model.backbone)}
+    pairs = {"model.backbone": (ours.without_paths().model.backbone, theirs.without_paths().model.backbone)}
     for key in ("kind", *model.head.ARCHITECTURE):
         pairs[f"head.{key}"] = getattr(ours.head, key), getattr(theirs.head, key)
     if needed := [f"{key}={needs}" for key, (has, needs) in pairs.items() if has != needs]:

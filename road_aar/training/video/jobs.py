@@ -8,13 +8,16 @@ import numpy as np
 
 from road_aar.config.video import Config
 from road_aar.data.audit import require_disjoint
-from road_aar.data.clips import Clip, source_sizes
+from road_aar.data.clips import Clip, fingerprints_of, footage_of, in_threads, source_sizes
 from road_aar.data.datasets.base import Dataset, Labels
-from road_aar.models.card import Lineage, read_card
+from road_aar.data.readers.frames import Size
+from road_aar.errors import UserError
+from road_aar.models.card import Lineage, id_hash, read_card
 from road_aar.storage.files import user_path
-from road_aar.storage.fingerprints import fingerprint
+from road_aar.storage.fingerprints import file_fingerprint, fingerprint
 from road_aar.storage.run_folder import model_file
-from road_aar.training.job import BaseJob, Inputs
+from road_aar.training.job import BaseJob
+from road_aar.training.run_record import WEIGHTS_FILE, Inputs
 
 
 @dataclass
@@ -33,6 +36,7 @@ class LabelledClips:
     synthetic: bool = False
     unlabelled: int = 0  # this many last clips have only the teachers' scores
     teaching: Teaching | None = None
+    has_published_ids: bool = False
 
     @property
     def labelled(self) -> int:
@@ -51,11 +55,24 @@ class LabelledClips:
             [clip for split in splits for clip in clips[split]],
             Labels(activities, ego, dataset.label_space),
             dataset.synthetic,
+            has_published_ids=dataset.has_published_ids,
         )
 
-    def fingerprint(self) -> str:
-        ids = [clip.id for clip in self.clips]
-        return fingerprint(ids, np.packbits(self.labels.activities).tobytes().hex(), self.labels.ego.tolist())
+    def label_fingerprints(self) -> dict[str, str]:
+        """By clip id. The ids are not part of them, so a dataset may be moved."""
+        rows = zip(self.clips, np.packbits(self.labels.activities, 1), self.labels.ego.tolist(), strict=True)
+        return {clip.id: fingerprint(activities.tobytes().hex(), ego) for clip, activities, ego in rows}
+
+    def frame_fingerprints(self, size: Size) -> dict[str, str]:
+        """By clip id, for the copies that frames of `size` come from."""
+        return dict(zip((clip.id for clip in self.clips), fingerprints_of(self.clips, size), strict=True))
+
+    def mask_fingerprints(self) -> dict[str, str]:
+        masks = in_threads(lambda clip: clip.masks.fingerprint, self.clips)
+        return dict(zip((clip.id for clip in self.clips), masks, strict=True))
+
+    def was_seen_by(self, lineage: Lineage, split: str) -> bool:
+        return lineage.has_seen(split, [clip.id for clip in self.clips], footage_of(self.clips))
 
 
 def validation_clips(dataset: Dataset) -> LabelledClips | None:
@@ -82,20 +99,44 @@ class Job(BaseJob[Config]):
         trunk = asdict(config.model) | {"branch": None}, train.calibration_clips, config.cache.folder
         return fingerprint(asdict(config.input), asdict(config.augment), drawn, config.caches_features and trunk)
 
-    def inputs(self, training: LabelledClips) -> Inputs:
-        return {
-            "the training clips or their labels": training.fingerprint(),
+    def inputs(self, training: LabelledClips) -> tuple[Inputs, Inputs]:
+        """Fingerprints of what the run depends on; and those that a folder of format 1 has in their place."""
+        inputs: dict[str, str | dict[str, str] | None] = {
+            "the training labels": training.label_fingerprints(),
+            "the training frames": training.frame_fingerprints(self.config.input.read_size),
+            "the training masks": training.mask_fingerprints(),
             "the model to start from": read_card(self.init_file).digest if self.init_file else None,
             "the teachers": training.teaching.teachers if training.teaching else None,
         }
+        weights = user_path(self.config.model.weights)
+        if not self.init_file and self.config.model.weights not in ("pretrained", "random") and weights.is_file():
+            inputs[WEIGHTS_FILE] = file_fingerprint(weights)
+        ids, labels = [clip.id for clip in training.clips], training.labels
+        by_id = fingerprint(ids, np.packbits(labels.activities).tobytes().hex(), labels.ego.tolist())
+        return inputs, {"the training clips or their labels": by_id}
+
+    def require_resumable(self, inputs: Inputs, format_1_inputs: Inputs) -> None:
+        head = self.config.head
+        if head.factorised_places and not head.factorised_slots and not self.run.has_learned:
+            raise UserError(
+                "head.factorised_places is part of head.factorised_slots, which is off. "
+                "Set head.factorised_places=false too, or head.factorised_slots=true."
+            )
+        super().require_resumable(inputs, format_1_inputs)
 
     def lineage(self, training: LabelledClips) -> Lineage:
         before = [read_card(self.init_file).lineage] if self.init_file else []
         before += training.teaching.lineages if training.teaching else []
-        sources = [clip.source(self.config.input.read_size) for clip in training.clips[: training.labelled]]
+        before = [each.without_paths() for each in before]
+        every_source = [clip.source(self.config.input.read_size) for clip in training.clips]
+        sources = every_source[: training.labelled]
+        ids = {clip.id for clip in training.clips if not clip.id_is_path}
+        published = {id_hash(clip_id) for clip_id in ids if training.has_published_ids}
         return Lineage(
             splits=sorted(set(self.config.train.splits).union(*(each.splits for each in before))),
-            clips=sorted({clip.id for clip in training.clips}.union(*(each.clips for each in before))),
+            clips=sorted(ids.union(*(each.clips for each in before))),
+            footage=sorted({str(source.footage) for source in every_source}.union(*(each.footage for each in before))),
+            id_hashes=sorted(published.union(*(each.seen_id_hashes for each in before))),
             assumed_splits=sorted({split for each in before for split in each.assumed_splits}),
             sources=source_sizes(training.clips, self.config.input.read_size),
             seconds=float(np.quantile([source.times[-1] for source in sources], 0.9, method="higher")),

@@ -59,7 +59,9 @@ class VideoLearner(Learner):
         if self.config.trunk_is_fixed and len(self.model.tail) == 1:
             return False  # only the neck would be recomputed, which is not worth a pass through the trunk to measure
         seen = self.config.input
-        clip = torch.zeros(1, seen.frames, *seen.size, 3, dtype=torch.uint8, device=self.device)
+        # BatchNorm refuses one value for each channel, which one very small clip may come to.
+        count = 2 if math.prod(seen.shape[1:]) <= 128**2 else 1
+        clips = torch.zeros(count, seen.frames, *seen.size, 3, dtype=torch.uint8, device=self.device)
         with devices.autocast(self.precision, self.device):
-            needed = kept_bytes(self.model, clip) * math.ceil(self.order.size / distributed.count())
+            needed = kept_bytes(self.model, clips) / count * math.ceil(self.order.size / distributed.count())
         return any(distributed.on_each(lambda: needed > devices.memory_bytes(self.device) / 2))

@@ -8,6 +8,7 @@ from road_aar.data.datasets.base import Dataset
 from road_aar.runtime import distributed
 from road_aar.training.job import claimed
 from road_aar.training.video.jobs import Job, LabelledClips, validation_clips
+from road_aar.training.video.revalidation import keep_validation_current
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> Non
 def train_group(jobs: Sequence[Job], dataset: Dataset, precision: str, training: LabelledClips) -> None:
     validation = distributed.on_main(lambda: validation_clips(dataset))
     with claimed(jobs, lambda job: job.inputs(training)) as left:
+        for job in jobs:
+            keep_validation_current(job, validation, precision)
         if left:
             from road_aar.training.video.group_trainer import train_together
 

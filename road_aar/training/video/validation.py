@@ -16,7 +16,7 @@ from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices
 from road_aar.runtime.prefetching import in_turns
 from road_aar.scoring.metrics import mean_average_precision
-from road_aar.scoring.thresholds import best_thresholds
+from road_aar.scoring.thresholds import choose_thresholds
 from road_aar.training.learner import Validation
 from road_aar.training.video.feature_cache import FeatureCache, Window
 from road_aar.training.video.jobs import LabelledClips
@@ -43,7 +43,7 @@ def validated(
     for index, model in enumerate(models):
         classes = model.config.classes
         truth, scores = val.labels.of(classes), np.concatenate([tables[index] for tables in blocks])
-        thresholds = dict(zip(classes, best_thresholds(truth, scores), strict=True))
+        thresholds = dict(zip(classes, choose_thresholds(truth, scores), strict=True))
         results.append(Validation({"val_mAP": mean_average_precision(truth, scores)}, thresholds))
     return results
 

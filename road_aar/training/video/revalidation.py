@@ -1,0 +1,64 @@
+"""When the val clips or their labels change, a run's thresholds and val scores are computed again."""
+
+import logging
+from typing import Any
+
+from road_aar.models.card import read_card
+from road_aar.runtime import distributed
+from road_aar.storage.files import write_json
+from road_aar.storage.fingerprints import fingerprint
+from road_aar.training.run_record import read_run_record
+from road_aar.training.video.jobs import Job, LabelledClips
+
+log = logging.getLogger(__name__)
+
+
+def keep_validation_current(job: Job, val: LabelledClips | None, precision: str) -> None:
+    """Record which val split the run is measured on, and measure it again if that is another one than before."""
+
+    def recorded_and_current() -> tuple[str | None, str]:
+        parts = (val.label_fingerprints(), val.frame_fingerprints(job.config.input.read_size)) if val else ()
+        return read_run_record(job.run).get("validated_on"), fingerprint([list(part.values()) for part in parts])
+
+    recorded, current = distributed.on_main(recorded_and_current)
+    # Without a val split there is nothing newer to go by. Format 1 did not record its split, so it is trusted once.
+    if recorded == current or (recorded and not val):
+        return
+    if val and recorded and job.run.has_learned:
+        log.info("The val clips or their labels changed, so %s is validated again.", job.name)
+        _validate_again(job, val, precision)
+    distributed.on_main(lambda: write_json(job.run.record_file, read_run_record(job.run) | {"validated_on": current}))
+
+
+def _validate_again(job: Job, val: LabelledClips, precision: str) -> None:
+    """Epochs whose models were not kept lose their val scores. Averaged models are made again when they are needed."""
+    from road_aar.models.saved import load_model, save_model
+    from road_aar.training import tensorboard
+    from road_aar.training.state import read_state, write_state
+    from road_aar.training.video.validation import validated
+
+    run, paths = job.run, {epoch: job.run.model_file(epoch) for epoch in job.run.kept_epochs()}
+    results = dict(
+        zip(paths, validated(list(map(load_model, paths.values())), val, precision) if paths else [], strict=True)
+    )
+    state = read_state(run) if run.state_files() else None
+
+    def renewed(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        rows = [{key: value for key, value in row.items() if not key.startswith("val_")} for row in history]
+        for row in (row for row in rows if row["epoch"] in results):
+            held_out = not val.was_seen_by(read_card(paths[row["epoch"]]).lineage, "val")
+            row |= results[row["epoch"]].metrics | {"val_held_out": held_out}
+        return rows
+
+    def write() -> None:
+        for epoch, path in paths.items():
+            save_model(load_model(path), path, read_card(path).lineage, epoch, results[epoch].thresholds)
+        run.write_metrics(renewed(run.history()))
+        for row in run.history():
+            tensorboard.write_epoch(run.path / "tensorboard", row)
+        if state:
+            write_state(run, state | {"history": renewed(state["history"])})
+        for path in (run.earlier_state_file, *run.recipe_averages()):
+            path.unlink(missing_ok=True)
+
+    distributed.on_main(write)
