@@ -39,6 +39,8 @@ def find_yaml(name: str, shipped: str, beside: Path = Path()) -> Path:
 
 def read_yaml(path: Path) -> Layer:
     content = read_limited(path, MAX_YAML_BYTES)
+    # Text that is copied from a page has no-break spaces, which look like those that YAML needs.
+    content = re.sub(rb"(?m)(^ *|[:,-])((?:\xc2\xa0 *)+)", lambda m: m[1] + m[2].replace(b"\xc2\xa0", b" "), content)
     with _naming(str(path)):
         _require_plain(content)
         loaded = OmegaConf.load(io.BytesIO(content))

@@ -66,3 +66,8 @@ def test_a_faulty_file_is_named(tmp_path, content, message):
     (tmp_path / "c.yaml").write_bytes(content)
     with pytest.raises(UserError, match=rf"c\.yaml.*{message}"):
         load_config(str(tmp_path / "c.yaml"))
+
+
+def test_no_break_spaces_from_a_web_page_are_spaces(tmp_path):
+    (tmp_path / "c.yaml").write_text("train:\n  lr: 1e-3\ninput: {size: [32, 96]}".replace(" ", "\xa0"), "utf-8")
+    assert load_config(str(tmp_path / "c.yaml")) == load_config("x3d_m", ["train.lr=1e-3", "input.size=[32,96]"])
