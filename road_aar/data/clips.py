@@ -1,6 +1,7 @@
 """One clip on disk: its stored copies and its masks."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from road_aar.storage.footage import Footage
 
 COPIES = ("rgb/downsampled", "rgb/front")
 MASKS = "mask/background"
-_DISK_THREADS = 16
+_DISK_THREADS, _TIMED_CLIPS, _SLOW_CLIP_SECONDS = 32, 4, 0.005
 _ROUNDED_END = 1.0  # seconds by which a stated end may lie past the footage's
 
 
@@ -119,17 +120,21 @@ def source_sizes(clips: Sequence[Clip], size: Size) -> list[str]:
     return [name for name, _ in counts.most_common()]
 
 
-def in_threads[T](work: Callable[[Clip], T], clips: Sequence[Clip]) -> list[T]:
-    """`work` for each clip, which mostly waits for a disk that may be on a network."""
+def on_disk[T](work: Callable[[Clip], T], clips: Sequence[Clip]) -> list[T]:
+    """`work` for each clip. It takes threads only on a slow disk, since on a fast one they would just contend."""
+    start = time.perf_counter()
+    results = list(map(work, clips[:_TIMED_CLIPS]))
+    if time.perf_counter() - start < _TIMED_CLIPS * _SLOW_CLIP_SECONDS:
+        return results + list(map(work, clips[_TIMED_CLIPS:]))
     with ThreadPoolExecutor(_DISK_THREADS) as pool:
-        return list(pool.map(work, clips))
+        return results + list(pool.map(work, clips[_TIMED_CLIPS:]))
 
 
 def footage_of(clips: Sequence[Clip]) -> list[Footage]:
     """Of every stored copy of the clips."""
-    return [each for found in in_threads(lambda clip: [copy.footage for copy in clip.copies], clips) for each in found]
+    return [each for found in on_disk(lambda clip: [copy.footage for copy in clip.copies], clips) for each in found]
 
 
 def fingerprints_of(clips: Sequence[Clip], size: Size) -> list[str]:
     """Of the copy of each clip that frames of `size` come from."""
-    return in_threads(lambda clip: clip.source(size).fingerprint, clips)
+    return on_disk(lambda clip: clip.source(size).fingerprint, clips)

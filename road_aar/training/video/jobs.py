@@ -8,7 +8,7 @@ import numpy as np
 
 from road_aar.config.video import Config
 from road_aar.data.audit import require_disjoint
-from road_aar.data.clips import Clip, fingerprints_of, footage_of, in_threads, source_sizes
+from road_aar.data.clips import Clip, fingerprints_of, footage_of, on_disk, source_sizes
 from road_aar.data.datasets.base import Dataset, Labels
 from road_aar.data.readers.frames import Size
 from road_aar.errors import UserError
@@ -68,7 +68,7 @@ class LabelledClips:
         return dict(zip((clip.id for clip in self.clips), fingerprints_of(self.clips, size), strict=True))
 
     def mask_fingerprints(self) -> dict[str, str]:
-        masks = in_threads(lambda clip: clip.masks.fingerprint, self.clips)
+        masks = on_disk(lambda clip: clip.masks.fingerprint, self.clips)
         return dict(zip((clip.id for clip in self.clips), masks, strict=True))
 
     def was_seen_by(self, lineage: Lineage, split: str) -> bool:
