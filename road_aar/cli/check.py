@@ -28,7 +28,9 @@ def check(arguments: Namespace) -> None:
     say(json.dumps({split: asdict(found) for split, found in audits.items()}) if arguments.json else _report(audits))
     require_disjoint(dataset, splits)
     if damaged := [message for found in audits.values() for message in found.damaged]:
-        raise UserError(f"{len(damaged)} files are damaged. The first: {damaged[0]}")
+        raise UserError(
+            damaged[0] if len(damaged) == 1 else f"{len(damaged)} files or rows have faults. The first: {damaged[0]}"
+        )
     for split in splits:
         dataset.clips(split)
     if not arguments.json:

@@ -67,7 +67,8 @@ class ResultPrinter:
 
     def _as_text(self, result: Recognition, sightings: list[Sighting]) -> str:
         lines = [
-            f"  {_clock(each.start)}-{_clock(each.end)}  {each.score:.2f}  {each.activity:8}  {each.description}"
+            f"  {_clock(each.start)}-{_clock(each.end)}  {each.score:.2f}  {each.activity:8}"
+            + (f"  {each.description}" if each.description != each.activity else "")
             for each in sightings
         ]
         score, best = self._best(result)

@@ -95,6 +95,8 @@ class TimedClip(Clip):
             copy.require_whole(self.start, self.end)
             excerpts.append(Excerpt(copy, self.start, self.end))
             length = copy.times[-1]
+            if not excerpts[-1] and self.end <= length:
+                raise UserError(f"No frame of {self.path} begins from {self.start:g} to {self.end:g} s. Widen the row.")
             if not excerpts[-1] or length + _ROUNDED_END < self.end < math.inf:
                 raise UserError(
                     f"{self.path} lasts {length:.1f} s, so it has no clip from {self.start:g} to {self.end:g} s. "

@@ -18,6 +18,7 @@ _VIDEO_SUFFIXES = {
     *(".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv"),
     *(".ts", ".vob", ".webm", ".wmv", ".y4m"),
 }
+_OTHER_IMAGES = (".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 _FEWEST_FRAMES = 8  # above other clips, fewer images than this are photos
 
@@ -45,7 +46,14 @@ def find_clips(
                 return [_clip_at(place, fps, reader)]
             inside = sorted(each for each in place.iterdir() if not each.name.startswith(_HIDDEN))
             below = [clip for each in inside if each.is_dir() or _is_video(each) for clip in walk(each)]
-            return [_clip_at(place, fps, reader)] if _is_folder_of_frames(place, inside, below) else below
+            if _is_folder_of_frames(place, inside, below):
+                return [_clip_at(place, fps, reader)]
+            other = [each for each in inside if each.suffix.lower() in _OTHER_IMAGES]
+            if not below and len(other) >= _FEWEST_FRAMES:
+                raise UserError(
+                    f"{place} holds {other[0].suffix} images, but frames must be JPEG or PNG. Convert them."
+                )
+            return below
         except OSError as error:
             faults.append(UserError(f"Cannot read {place}: {error.strerror}."))
         except UserError as error:

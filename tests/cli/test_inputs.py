@@ -114,9 +114,11 @@ def test_another_programs_file_in_place_of_ours_is_named(refused, finished, data
         data / "synthetic.json": [["check", "--data", data], ["synth", "--out", data]],
     }
     for path, lines in commands.items():
+        whole = path.read_bytes()
         path.write_text(content)
         for words in lines:
             assert f"{path} is damaged" in refused(*words)
+        path.write_bytes(whole)
 
 
 @pytest.mark.parametrize(

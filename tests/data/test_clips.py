@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from road_aar.data.clips import Clip
+from road_aar.data.discovery import find_clips
 from road_aar.data.readers.frames import read_frame, read_mask
 from road_aar.scoring.scores import read_scores
 from tests.support import folder_of, frames_of, ids_of
@@ -101,3 +102,13 @@ def test_check_counts_what_is_there(cli, data):
     labels = json.loads((data / "taco_train_label.json").read_text())
     assert list(train["positives"].values()) == np.sum([label["agents"] for label in labels.values()], 0).tolist()
     assert "ready" in cli("check", "--data", data, "--skip-missing", "--decode").out
+
+
+def test_frames_in_another_format_are_named_among_other_inputs(tmp_path):
+    for folder, suffix in (("good", "png"), ("other", "bmp")):
+        (tmp_path / folder).mkdir()
+        for number in range(8):
+            Image.new("RGB", (16, 16)).save(tmp_path / folder / f"{number}.{suffix}")
+    faults = []
+    assert [clip.path.name for clip in find_clips(tmp_path, on_error=faults.append)] == ["good"]
+    assert "other holds .bmp images, but frames must be JPEG or PNG" in str(faults[0])

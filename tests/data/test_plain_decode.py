@@ -164,3 +164,18 @@ def test_colours_follow_the_stated_matrix(tmp_path, matrix, luma):
         pixels = np.tile(planes.round().astype(np.uint8)[:, None, None], (1, *SIZE))
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "yuv444p")), *stream.encode()])
     assert Video(tmp_path / "a.mp4").read([0], SIZE)[0, 9, 9] == pytest.approx(255 * colour, abs=2)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("mkv", "libx264"), ("avi", "mpeg4")])
+def test_a_hole_that_the_container_skips_is_lost_and_later_frames_keep_their_times(tmp_path, suffix, codec):
+    path = encode(tmp_path / f"a.{suffix}", moving(80), codec, g="10", sc_threshold="1000000000")
+    expected, content = plain_decode(path), path.read_bytes()
+    with av.open(str(path)) as container:
+        places = [packet.pos for packet in container.demux()]
+    first, after = places[33] + 20, places[46] + 20
+    path.write_bytes(content[:first] + bytes(after - first) + content[after:])
+    video = Video(path)
+    ((start, end),) = video.lost
+    assert 2.9 < start < 3.4 < 4.6 < end < 6.1
+    last_second = Excerpt(video, 7, 8)
+    assert np.array_equal(last_second.read(range(len(last_second)), SIZE), expected[70:])

@@ -83,3 +83,19 @@ def test_a_long_recording_among_short_clips_is_refused(refused, tmp_path):
     data = table(tmp_path, *(f"{name}.mp4,train,Z1-Z2:C" for name in ("a", "b", "c", "long")))
     message = refused("train", "tiny", "--data", data, "--out", tmp_path / "run", *SMALL)
     assert "long.mp4 (45 s)" in message and "start and end" in message
+
+
+def test_a_duration_may_stand_for_the_end():
+    assert parse_manifest("path,split,activities,start,Duration (s)\na.mp4,train,,1:00,2.5")[0].span == (60, 62.5)
+    assert parse_manifest("path,split,activities,duration,from,to\na.mp4,train,,2.5,Z1,Z4")[0].span is None
+
+
+@pytest.mark.parametrize("columns", ["start_frame,end_frame", "Start (ms),End (ms)", "from,to", "start,length"])
+def test_bounds_in_other_units_or_words_are_not_passed_over(columns):
+    with pytest.raises(road_aar.UserError, match="may give a stretch of the video"):
+        parse_manifest(f"path,split,activities,{columns}\na.mp4,train,,40,60")
+
+
+def test_a_row_between_two_frames_is_named(drive, tmp_path):
+    with pytest.raises(road_aar.UserError, match=r"No frame of .* begins from 1\.01 to 1\.02 s"):
+        open_dataset(table(tmp_path, "drive.mp4,train,,1.01,1.02")).clips("train")

@@ -23,7 +23,13 @@ _COLUMNS = {
     "fps": ("fps",),
     "start": ("start", "starts", "starttime", "startsec", "startseconds", "begin"),
     "end": ("end", "ends", "endtime", "endsec", "endseconds", "stop"),
+    "duration": ("duration", "durations", "durationsec", "durationseconds"),
 }
+# Columns that may bound a row's stretch in other units or words. Passing them over would give the whole video.
+_OTHER_BOUNDS = re.compile(
+    r"(t|time|frame|clip)?(start|begin|first|from|end|stop|last|to|duration|length)"
+    r"(frame|time|timestamp|stamp|ms|msec|millisecond|us|sec|second|min|minute|idx|index|no|number)*s?"
+)
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 _EGO = {"": NO_EGO} | {
@@ -118,6 +124,7 @@ def _row(number: int, header: list[str], cells: list[str], label_space: LabelSpa
         stray = re.fullmatch(r"(?i)[ZC]\d-[ZC]\d:[CKP]\+?", cell) or cell in label_space.custom_classes
         if stray and class_name(cell, label_space.custom_classes) not in activities:
             raise UserError(f"{cell} is outside the activities column. Put spaces between a clip's activities.")
+    _refuse_other_bounds(header, values)
     if not values["path"]:
         raise UserError("the path is empty.")
     if values["split"].lower() not in _SPLITS:
@@ -134,8 +141,20 @@ def _row(number: int, header: list[str], cells: list[str], label_space: LabelSpa
         _EGO[values["ego"].upper()],
         values["masks"],
         _rate(values["fps"]) if values["fps"] else None,
-        _span(values["start"], values["end"]),
+        _span(values["start"], values["end"], values["duration"] if "start" in header else ""),
     )
+
+
+def _refuse_other_bounds(header: list[str], values: dict[str, str]) -> None:
+    if "start" in header and {"end", "duration"} & set(header):
+        return
+    for name in (name for name in header if name not in _COLUMNS and _OTHER_BOUNDS.fullmatch(name)):
+        is_length = name.startswith(("duration", "length"))  # which without a start only describes the clip
+        if re.match(r"[.,]?\d", values[name]) and ("start" in header or not is_length):
+            raise UserError(
+                f"the column {name} may give a stretch of the video, which only start and end do, in seconds. "
+                "Convert it; or if the whole file is the clip, remove it."
+            )
 
 
 def _rate(text: str) -> float:
@@ -148,8 +167,10 @@ def _rate(text: str) -> float:
     return rate
 
 
-def _span(start_text: str, end_text: str) -> tuple[float, float] | None:
+def _span(start_text: str, end_text: str, duration_text: str) -> tuple[float, float] | None:
     """An empty start is the footage's start, and an empty end its end."""
+    if duration_text and not end_text:
+        end_text = f"{_seconds('start', start_text or '0') + _seconds('duration', duration_text):.6f}"
     if not (start_text or end_text):
         return None
     start, end = _seconds("start", start_text or "0"), _seconds("end", end_text) if end_text else math.inf

@@ -18,6 +18,7 @@ from road_aar.storage.limits import MAX_VIDEO_FRAMES, require_frame_size
 _CONTAINERS = (
     "asf,avi,dhav,dv,flv,gif,h264,hevc,ivf,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,ogg,yuv4mpegpipe"
 )
+_AVI_HEADER = 8  # bytes before a packet's data
 _SURE_PROBE = 50  # of 100: FFmpeg's score for a format that it knows by more than the file's name
 
 
@@ -52,6 +53,9 @@ def video_streams(container: InputContainer) -> list[av.VideoStream]:
 def read_packets(path: Path, container: InputContainer, stream: av.VideoStream) -> Packets:
     """Go through the file without decoding it."""
     table, end, broke_off = array("d"), 0.0, False
+    kind, step = container.format.name, 1 / float(stream.guessed_rate or 25)
+    # FFmpeg times an AVI file's packets by counting them, which goes wrong after lost ones. The file's index does not.
+    indexed = {each.pos + _AVI_HEADER: each.timestamp for each in stream.index_entries} if kind == "avi" else {}
     try:
         for packet in (packet for packet in container.demux() if packet.size):
             end = max(end, ((packet.pts or packet.dts or 0) + (packet.duration or 0)) * float(packet.time_base or 0))
@@ -65,9 +69,11 @@ def read_packets(path: Path, container: InputContainer, stream: av.VideoStream) 
     if not table:
         raise damaged(path, "it has no frames")
     shown_at, decoded_at, is_key, is_hidden, is_suspect, offsets = np.frombuffer(table).reshape(-1, 6).T
-    kind, step = container.format.name, 1 / float(stream.guessed_rate or 25)
     # An AVI file stores only when each packet is decoded, and an MPEG program stream leaves out most other stamps.
     stamps = decoded_at if kind == "avi" or np.isnan(shown_at).any() else shown_at
+    if len(stamps) < len(indexed) and indexed.keys() >= set(offsets.tolist()):
+        counted, stamps = stamps[-1], np.array([indexed[each] for each in offsets.tolist()], float)
+        end += (stamps[-1] - counted) * float(stream.time_base or 0)
     missing, is_cut_short = _shortfall(container, stream, len(stamps), end, step)
     return Packets(
         stamps * float(stream.time_base or 0),

@@ -51,6 +51,8 @@ class Video(Source):
         self._index = predicted_index(packets)
         self._stamps_reorder = bool((np.diff(self._index.packets) < 0).any())
         is_whole = packets.is_key.any() and not packets.is_suspect.any() and not packets.is_cut_short
+        # Where the container skips a damaged part in silence, that looks like a pause until it is decoded.
+        is_whole = is_whole and not self._index.has_pause
         # If the codec may reorder frames and the stamps never do, they may be those of decoding.
         if not is_whole or self._codec not in _ONE_FRAME_PER_PACKET or (may_reorder and not self._stamps_reorder):
             self._index = self._decoded_index

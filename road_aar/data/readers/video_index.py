@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _LONGEST_BROADCAST_GAP = 10  # seconds. As in FFmpeg, a longer one in an MPEG stream is a new clock and not a pause
+_SHORTEST_PAUSE = 0.5  # seconds
 _MOST_REORDERED = 32  # frames by which a decoder may hold one back
 
 
@@ -43,6 +44,11 @@ class VideoIndex:
     is_lost: np.ndarray  # for each frame: it is damaged, or depends on one that is
     lost: list[tuple[float, float]]  # those stretches in seconds, with a missing end of the file
     from_decoding: bool  # else it was predicted from the time stamps
+
+    @property
+    def has_pause(self) -> bool:
+        steps = np.diff(self.times)
+        return bool(len(steps) and steps.max() > max(_SHORTEST_PAUSE, 4 * np.median(steps)))
 
 
 def timeline(packets: Packets) -> np.ndarray:
