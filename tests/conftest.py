@@ -6,7 +6,9 @@ from hypothesis import settings
 
 from road_aar.cli.main import main
 from road_aar.simulation.write_dataset import synthesise
+from road_aar.tracks import detector
 from tests.support import SMALL
+from tests.tracks import painting
 from tools.generated import write_x3d_m
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -45,8 +47,9 @@ def offline(request, monkeypatch, tmp_path_factory):
     if not request.node.get_closest_marker("downloads"):
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(empty))
+    detector.load_detector.cache_clear()
     monkeypatch.setenv("TORCH_HOME", str(empty))
-    for module in ("data.datasets.published_files", "training.video.feature_cache"):
+    for module in ("data.datasets.published_files", "training.video.feature_cache", "tracks.detector"):
         monkeypatch.setattr(f"road_aar.{module}.user_cache_path", lambda name: empty / name)
     monkeypatch.setattr("road_aar.data.datasets.published_files.HOST", (empty / "absent").as_uri())
     monkeypatch.setattr("road_aar.models.backbones.x3d.MODEL_ZOO", (empty / "absent").as_uri())
@@ -98,3 +101,23 @@ def small_vjepa2(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vjepa2")
     VJEPA2Model(VJEPA2Config(**shape, **predictor, initializer_range=0.15)).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def painted_detector(offline, monkeypatch):
+    """In place of the network, the default detector finds the rectangles of `tests.tracks.painting`.
+
+    Gives the frames that it has been run on.
+    """
+    folder = detector.user_cache_path("road-aar") / "detectors" / "facebook--detr-resnet-50"
+    folder.mkdir(parents=True)
+    for name in detector._FILES:
+        (folder / name).write_text("{}")
+    seen = []
+
+    def run(_, frames, device):
+        seen.extend(frames)
+        return [detector._table(frame, *painting.rectangles_in(frame)) for frame in frames]
+
+    monkeypatch.setattr(detector.Detector, "_run", run)
+    return seen

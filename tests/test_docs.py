@@ -17,7 +17,8 @@ from road_aar.ensemble.recipe import load_recipe
 from road_aar.storage.run_folder import model_file
 from tests.data.layouts import write_nuscenes, write_oats
 from tests.events.formats import bin_file
-from tests.support import REPOSITORY, SMALL
+from tests.support import REPOSITORY, SMALL, lossless
+from tests.tracks.painting import paint, walker
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 STAND_INS = {
@@ -35,13 +36,15 @@ STAND_INS = {
 
 
 @pytest.fixture
-def folder(finished, scenes, tmp_path, monkeypatch):
+def folder(finished, scenes, painted_detector, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("road_aar.ensemble.fitting.FOLDS", 3)  # there are seven val clips
     (tmp_path / "TACO").symlink_to(scenes)
     shutil.copytree(finished, tmp_path / "out")  # so that `run` has nothing left to train
     shutil.copytree(finished, tmp_path / "out/demo")
     write_nuscenes(tmp_path / "NUSCENES", complete=True)
+    lossless(tmp_path / "drive.mp4", paint([walker], rate=2), 2)
+    (tmp_path / "gt.txt").write_text("1,1,300,120,30,90,1,1,1")
     write_oats(tmp_path / "OATS")
     for split, digit in np.ndindex(2, 4):
         path = tmp_path / "NMNIST" / ("train", "test")[split] / str(digit) / "1.bin"

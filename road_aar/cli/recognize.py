@@ -25,6 +25,7 @@ from road_aar.storage.files import user_path
 
 if TYPE_CHECKING:
     from road_aar.pipeline.recognizer import Recogniser
+    from road_aar.tracks.mot_file import GivenTracks
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def add_command(commands: options.Commands) -> None:
         "model",
         type=user_path,
         metavar="MODEL",
-        help="a saved model, a run folder, the folder of `run`, or a recipe",
+        help="`tracks`, which is built in; or a saved model, a run folder, the folder of `run`, or a recipe",
     )
     add("videos", type=user_path, nargs="+", metavar="VIDEO", help="videos, frame folders, or folders of either")
     add("--runs", type=user_path, metavar="DIR", help="holds a recipe's members")
@@ -50,7 +51,13 @@ def add_command(commands: options.Commands) -> None:
     add("--segment", type=float, metavar="SECONDS", help="default: as long as the training clips")
     add("--fps", type=float, help="of frame folders (default: that of the training clips)")
     add("--reader", choices=READERS, default=READERS[0])
-    add("--attention", type=user_path, metavar="FILE", help="also write an .mp4 or .gif of where the model looks")
+    add("--tracks", type=user_path, metavar="FILE", help="your own, in MOTChallenge's format, in place of detecting")
+    add(
+        "--attention",
+        type=user_path,
+        metavar="FILE",
+        help="also write an .mp4 or .gif of who does each activity, or where the model looks",
+    )
     form = parser.add_mutually_exclusive_group()
     options.add_json(form)
     form.add_argument("--csv", action="store_true", help="print CSV, and nothing else, on stdout")
@@ -65,6 +72,8 @@ def recognize(arguments: Namespace) -> None:
     clips = [clip for path in arguments.videos for clip in find_clips(path, FPS, arguments.reader, faults.append)]
     if not clips:
         raise UserError("\n".join(map(str, faults)))
+    if arguments.tracks and len(clips) > 1:
+        raise UserError("--tracks takes one input.")
     if arguments.attention:
         if len(clips) > 1 or arguments.attention.suffix.lower() not in MOVING:
             raise UserError("--attention takes one input, and a file that ends in .mp4 or .gif.")
@@ -74,9 +83,10 @@ def recognize(arguments: Namespace) -> None:
     if arguments.find and not among:
         raise UserError(f"The model has none of those activities. It has {listing(model.classes, 20)}.")
     fps = model.rate(arguments.fps)
+    given = model.given_tracks(arguments.tracks) if arguments.tracks else None
     form = "json" if arguments.json else "csv" if arguments.csv else "text"
     with ResultPrinter(form, among, arguments.threshold) as printer:
-        for outcome in _outcomes(model, clips, fps):
+        for outcome in _outcomes(model, clips, fps, given):
             if isinstance(outcome, UserError):
                 faults.append(outcome)
                 continue
@@ -95,7 +105,9 @@ def recognize(arguments: Namespace) -> None:
         raise UserError("\n".join(map(str, faults)))
 
 
-def _outcomes(model: Recogniser, clips: list[Clip], fps: float) -> Iterator[Recognition | UserError]:
+def _outcomes(
+    model: Recogniser, clips: list[Clip], fps: float, given: GivenTracks | None
+) -> Iterator[Recognition | UserError]:
     """Each clip's result or error, in order. Processes take the clips in turns."""
 
     def score(turn: tuple[Clip, ...]) -> list[Recognition | UserError]:
@@ -103,7 +115,7 @@ def _outcomes(model: Recogniser, clips: list[Clip], fps: float) -> Iterator[Reco
             return []
         try:
             # The copy takes its index of frames with it when it is done.
-            return [model.score_clip(replace(turn[distributed.rank()], fps=fps))]
+            return [model.score_clip(replace(turn[distributed.rank()], fps=fps), given)]
         except UserError as error:
             return [error]
         except OSError as error:

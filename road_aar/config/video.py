@@ -25,6 +25,10 @@ class ModelConfig:
     branch: Any = STANDARD
     architecture: dict[str, Any] = field(default_factory=dict)  # of an hf: backbone, from its config.json
 
+    @property
+    def reads_tracks(self) -> bool:
+        return self.backbone.partition(":")[0] == "tracks"
+
 
 @dataclass
 class HeadConfig:
@@ -35,6 +39,11 @@ class HeadConfig:
     fourier_positions: bool = False
     attention_mass: bool = False
     factorised_places: bool = False
+
+
+class WindowLength(NamedTuple):
+    frames: int
+    spread: bool = False  # a clip then has one window, which reaches evenly from its start to its end
 
 
 class FrameFormat(NamedTuple):
@@ -50,6 +59,11 @@ class InputConfig:
     size: list[int] = field(default_factory=lambda: [256, 768])
     upsample: int = 2
     stretch: bool = False
+    spread: bool = False
+
+    @property
+    def window(self) -> WindowLength:
+        return WindowLength(self.frames, self.spread)
 
     @property
     def frame_format(self) -> FrameFormat:

@@ -23,7 +23,7 @@ class Costs:
             model = load_model(source.model)
             key, seen = model.trunk_key(), model.config.input
             if name not in of_member:
-                count = mean(len(windows(len(clip.source(seen.read_size)), seen.frames, sampling)) for clip in clips)
+                count = mean(len(windows(len(clip.source(seen.read_size)), seen.window, sampling)) for clip in clips)
                 trunk, top = _operations(model)
                 of_member[name] = count * trunk, count * top
             self.trunks[key] = of_member[name][0]

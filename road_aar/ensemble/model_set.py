@@ -34,6 +34,13 @@ class ModelSet:
         own = [[[card.thresholds.get(name, DEFAULT) for name in card.config.classes]] for card in self.cards]
         self.thresholds = dict(zip(self.classes, self.fused(list(map(np.array, own)))[0].tolist(), strict=True))
 
+    @property
+    def track_model(self) -> Path | None:
+        """The one that names the agents: of those that read tracks, the last with the most classes."""
+        pairs = zip(self.files.values(), self.cards, strict=True)
+        found = {len(card.config.classes): path for path, card in pairs if card.config.model.reads_tracks}
+        return found[max(found)] if found else None
+
     def fused(self, tables: Sequence[np.ndarray]) -> np.ndarray:
         """From each model's (rows, own classes) to (rows, classes)."""
         ids = list(map(str, range(len(tables[0]))))

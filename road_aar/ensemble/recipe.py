@@ -19,7 +19,7 @@ from road_aar.labels.space import STANDARD, TACO_LABELS, LabelSpace
 from road_aar.models.card import read_card
 from road_aar.runtime import distributed
 from road_aar.storage.files import user_path, write_bytes
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.run_folder import BUILT_IN_MODELS, built_in_model, model_file
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,8 @@ def write_recipe(recipe: Recipe, path: Path, comment: str = "") -> None:
         del content["classes"], content["labels"]
 
     def from_the_file(place: str) -> str:
+        for name in (name for name, file in BUILT_IN_MODELS.items() if file.resolve() == Path(place).resolve()):
+            return name
         try:
             return Path(os.path.relpath(user_path(place).resolve(), path.parent.resolve())).as_posix()
         except ValueError:  # on another drive
@@ -130,7 +132,7 @@ def _members(
 ) -> list[Member]:
     """Also writes the config and the overrides into `family`, which then holds wherever it is stored."""
     if family.saved:
-        file = model_file(folder / user_path(family.saved))
+        file = built_in_model(family.saved, folder) or model_file(folder / user_path(family.saved))
         family.saved, card = str(file.resolve()), read_card(file)
         branch = card.config.model.branch
         return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from road_aar.config.video import FrameFormat, InputConfig
+from road_aar.config.video import FrameFormat, InputConfig, WindowLength
 from road_aar.data.clips import Clip
 from road_aar.data.windows import windows
 from road_aar.inference.views import View
@@ -23,7 +23,7 @@ _FLAT_LEVELS = 12  # of 255: the noise of a covered sensor, or of compression
 
 # For each frame format: the frames of a block of clips, and for each length, the windows of each clip as rows
 # of positions among those frames.
-type Decoded = dict[FrameFormat, tuple[Tensor, dict[int, list[np.ndarray]]]]
+type Decoded = dict[FrameFormat, tuple[Tensor, dict[WindowLength, list[np.ndarray]]]]
 
 
 @dataclass
@@ -50,11 +50,11 @@ class TailAndHead(nn.Module):
         return self.network(features).activities.index_select(1, self.columns).float().sigmoid()
 
 
-def lengths_by_format(inputs: Iterable[InputConfig]) -> dict[FrameFormat, set[int]]:
+def lengths_by_format(inputs: Iterable[InputConfig]) -> dict[FrameFormat, set[WindowLength]]:
     """What has to be decoded for some models."""
-    lengths: dict[FrameFormat, set[int]] = {}
+    lengths: dict[FrameFormat, set[WindowLength]] = {}
     for seen in inputs:
-        lengths.setdefault(seen.frame_format, set()).add(seen.frames)
+        lengths.setdefault(seen.frame_format, set()).add(seen.window)
     return lengths
 
 
@@ -106,7 +106,7 @@ class Engine:
         scores: dict[int, np.ndarray] = {}
         for family in self.families:
             frame_format = family.seen.frame_format
-            of_clips = decoded[frame_format][1][family.seen.frames]
+            of_clips = decoded[frame_format][1][family.seen.window]
             positions = torch.from_numpy(np.concatenate(of_clips)).to(self.device)
             passes = []
             for part in positions.split(windows_per_pass(family.seen, self.device)):
@@ -133,11 +133,13 @@ def _flat_frames(frames: np.ndarray) -> np.ndarray:
     return flat
 
 
-def _decode(clips: Sequence[Clip], lengths: dict[FrameFormat, set[int]], sampling: str, view: View | None) -> Decoded:
+def _decode(
+    clips: Sequence[Clip], lengths: dict[FrameFormat, set[WindowLength]], sampling: str, view: View | None
+) -> Decoded:
     decoded: Decoded = {}
     for frame_format, of_size in lengths.items():
         frames, offset = [], 0
-        positions: dict[int, list[np.ndarray]] = {length: [] for length in of_size}
+        positions: dict[WindowLength, list[np.ndarray]] = {length: [] for length in of_size}
         for clip in clips:
             source = clip.source(*frame_format)
             chosen = {length: windows(len(source), length, sampling) for length in of_size}

@@ -39,6 +39,8 @@ def export(path: Path, out: Path) -> float:
     if not write:
         raise UserError(f"--out must end in .onnx, or in .pt2 for torch.export; {out.name} does not.")
     card, model = read_card(path), load_model(path)
+    if card.config.model.reads_tracks:
+        raise UserError("A track model cannot be exported, since its tracker is Python code and not a network.")
     classes, seen = card.config.classes, card.config.input
     about = {
         "classes": json.dumps(classes),

@@ -77,5 +77,5 @@ def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split
 def report_other_sources(cards: Sequence[Card], clips: Sequence[Clip]) -> None:
     """Frames that are scaled from another stored copy are sharper or softer than those a model learned from."""
     for size, trained in sorted({(card.config.input.read_size, tuple(card.lineage.sources)) for card in cards}):
-        if other := [source for source in source_sizes(clips, size) if source not in trained]:
+        if trained and (other := [source for source in source_sizes(clips, size) if source not in trained]):
             log.warning("The model trained on frames stored at %s; these are at %s.", listing(trained), listing(other))

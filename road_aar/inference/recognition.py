@@ -20,6 +20,19 @@ class Sighting(NamedTuple):
         return in_words(self.activity)
 
 
+class Box(NamedTuple):
+    time: float  # seconds
+    left: float  # pixels of the upright footage
+    top: float
+    right: float
+    bottom: float
+
+
+class Agent(NamedTuple):
+    score: float  # the probability that this road user does the activity
+    boxes: list[Box]  # in order of time
+
+
 @dataclass
 class Recognition:
     name: str
@@ -28,6 +41,7 @@ class Recognition:
     timeline: np.ndarray  # (segments, classes) probabilities
     thresholds: dict[str, float]
     lost: list[tuple[float, float]] = field(default_factory=list)  # damaged stretches, which no segment covers
+    segment_agents: list[dict[str, list[Agent]]] = field(default_factory=list)  # by class; only from a track model
 
     @property
     def scores(self) -> dict[str, float]:
@@ -50,11 +64,27 @@ class Recognition:
                 previous = index
         return sorted(found, key=lambda each: (each.start, -each.score))
 
+    def agents(self, sighting: Sighting) -> list[Agent]:
+        """Who does it, the surest first. Empty without a track model. Tracks that share a box are one agent."""
+        found: list[Agent] = []
+        for (start, end), by_class in zip(self.segments, self.segment_agents, strict=False):
+            if sighting.start <= start and end <= sighting.end:
+                for agent in by_class.get(sighting.activity, ()):
+                    same = [agent, *(each for each in found if not set(each.boxes).isdisjoint(agent.boxes))]
+                    by_time = {box.time: box for each in same for box in each.boxes}
+                    found = [each for each in found if each not in same]
+                    found.append(Agent(max(each.score for each in same), sorted(by_time.values())))
+        return sorted(found, reverse=True)
+
+    def _sighting_as_json(self, sighting: Sighting) -> dict[str, Any]:
+        agents = [{"score": score, "boxes": [box._asdict() for box in boxes]} for score, boxes in self.agents(sighting)]
+        return sighting._asdict() | {"description": sighting.description, "agents": agents}
+
     def as_json(self, sightings: list[Sighting]) -> dict[str, Any]:
         return {
             "input": self.name,
             "scores": self.scores,
-            "activities": [each._asdict() | {"description": each.description} for each in sightings],
+            "activities": [self._sighting_as_json(each) for each in sightings],
             "lost": [{"start": start, "end": end} for start, end in self.lost],
             "timeline": [
                 {"start": start, "end": end, "scores": dict(zip(self.classes, row, strict=True))}

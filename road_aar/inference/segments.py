@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from road_aar.config.video import FrameFormat
+from road_aar.config.video import FrameFormat, WindowLength
 from road_aar.data.clips import Clip
 from road_aar.data.readers.base import Source, shown_at
 from road_aar.data.readers.frames import Size
@@ -57,13 +57,19 @@ def sound_segments(source: Source, seconds: float) -> list[Segment]:
     return sorted(found)
 
 
-def positions(source: Source, segment: Segment, seconds: float, length: int, sampling: str) -> np.ndarray:
-    """The segment's windows, (windows, length). Footage of one segment is a clip, as in `predict`."""
-    if source.times[-1] <= seconds + 2e-3 and not source.lost:
+def positions(source: Source, segment: Segment, seconds: float, length: WindowLength, sampling: str) -> np.ndarray:
+    """The segment's windows, (windows, length). Footage of one segment is a clip, as in `predict`.
+
+    A spread window is always taken by time, so that it does not depend on the frame rate.
+    """
+    if source.times[-1] <= seconds + 2e-3 and not source.lost and not length.spread:
         return windows(len(source), length, sampling)
     is_short = segment.end - segment.start < seconds - 2e-3
-    step = (segment.end - segment.start if is_short else seconds) / length
-    times = segment.start + step * (np.arange(length) + 0.5)
+    step = (segment.end - segment.start if is_short else seconds) / length.frames
+    start = segment.start
+    if length.spread and not is_short:  # segments that overlap then share their frames, the last one too
+        start = math.ceil(start / step - 0.5) * step
+    times = start + step * (np.arange(length.frames) + 0.5)
     return shown_at(source, np.floor(times / _GRID + 1e-2) * _GRID if step >= _GRID else times)[None]
 
 
@@ -71,7 +77,7 @@ def decoded_blocks(
     clip: Clip,
     blocks: Sequence[Sequence[Segment]],
     seconds: float,
-    lengths: Mapping[FrameFormat, set[int]],
+    lengths: Mapping[FrameFormat, set[WindowLength]],
     sampling: str,
 ) -> Generator[Decoded]:
     """Decodes each frame once, one block ahead, and holds only those that a later block needs."""
@@ -94,8 +100,13 @@ def decoded_blocks(
 
 
 def _blocks(
-    source: Source, size: Size, blocks: Sequence[Sequence[Segment]], seconds: float, lengths: set[int], sampling: str
-) -> Generator[tuple[torch.Tensor, dict[int, list[np.ndarray]]]]:
+    source: Source,
+    size: Size,
+    blocks: Sequence[Sequence[Segment]],
+    seconds: float,
+    lengths: set[WindowLength],
+    sampling: str,
+) -> Generator[tuple[torch.Tensor, dict[WindowLength, list[np.ndarray]]]]:
     chosen = [
         {n: [positions(source, each, seconds, n, sampling) for each in block] for n in lengths} for block in blocks
     ]

@@ -5,9 +5,10 @@ from road_aar.errors import UserError, suggestion
 from road_aar.models.backbones import build_backbone
 from road_aar.models.heads.base import Head
 from road_aar.models.heads.slots import SlotHead
+from road_aar.models.heads.tracks import TrackHead
 from road_aar.models.video_model import VideoModel
 
-HEADS: dict[str, type[Head]] = {"slots": SlotHead}
+HEADS: dict[str, type[Head]] = {"slots": SlotHead, "tracks": TrackHead}
 
 
 def build_model(config: Config) -> VideoModel:

@@ -41,8 +41,44 @@ def action_slot_losses(
         groups: (groups, classes) bool. Those targets are whether any class of each group occurs.
         teacher: the share of the activity term that follows `targets.teacher`. Unlabelled entries follow only that.
     """
-    logits, labels = prediction.activities[:, own], targets.activities[:, own].float()
-    labelled = torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, own].float()
+    labels, labelled = _labels(targets, own)
+    activity = activity_loss(
+        prediction.activities,
+        targets,
+        own,
+        positive_weight=positive_weight,
+        auxiliary=auxiliary,
+        groups=groups,
+        teacher=teacher,
+    )
+    ego = torch.zeros_like(labels[:, 0])
+    if prediction.ego is not None:
+        ego = F.cross_entropy(prediction.ego, targets.ego, ignore_index=NO_EGO, reduction="none")
+    assert prediction.attention is not None
+    absent = (1 - labels) * labelled
+    no_free_slot = absent.sum(1) == prediction.activities.shape[1]
+    size = targets.background.shape[-2:] if enlarge else prediction.attention.shape[-2:]
+    terms = (
+        activity,
+        _weighted(ego, targets.ego != NO_EGO),
+        _absent_attention(prediction.attention.index_select(1, own), absent, size),
+        _background(prediction.attention[:, -1], targets, no_free_slot, frames, size),
+    )
+    return Losses(*map(torch.stack, zip(*terms, strict=True)))
+
+
+def activity_loss(
+    logits: Tensor,
+    targets: Targets,
+    own: Tensor,
+    *,
+    positive_weight: float,
+    auxiliary: float = 0.0,
+    groups: Tensor | None = None,
+    teacher: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """The total and the count of the first term, which any head can use. The options are as above."""
+    logits, (labels, labelled) = logits[:, own], _labels(targets, own)
     activity = labels * positive_weight * F.softplus(-logits) + (1 - labels) * F.softplus(logits)
     if auxiliary and groups is not None:
         activity = activity + auxiliary * _auxiliary(logits, labels, labelled, groups[:, own])[:, None]
@@ -51,20 +87,13 @@ def action_slot_losses(
         # The teachers' scores show the weight of positives already, so here it only keeps the two parts in scale.
         imitation = positive_weight**0.5 * _imitation(logits, targets.teacher[:, own])
         activity, counted = torch.lerp(imitation, activity, (1 - teacher) * labelled), torch.ones_like(labels)
-    ego = torch.zeros_like(logits[:, 0])
-    if prediction.ego is not None:
-        ego = F.cross_entropy(prediction.ego, targets.ego, ignore_index=NO_EGO, reduction="none")
-    assert prediction.attention is not None
-    absent = (1 - labels) * labelled
-    no_free_slot = absent.sum(1) == prediction.activities.shape[1]
-    size = targets.background.shape[-2:] if enlarge else prediction.attention.shape[-2:]
-    terms = (
-        _weighted(activity, counted),
-        _weighted(ego, targets.ego != NO_EGO),
-        _absent_attention(prediction.attention.index_select(1, own), absent, size),
-        _background(prediction.attention[:, -1], targets, no_free_slot, frames, size),
-    )
-    return Losses(*map(torch.stack, zip(*terms, strict=True)))
+    return _weighted(activity, counted)
+
+
+def _labels(targets: Targets, own: Tensor) -> tuple[Tensor, Tensor]:
+    """The labels of the columns `own`, and where they are known, both as 0 and 1."""
+    labels = targets.activities[:, own].float()
+    return labels, torch.ones_like(labels) if targets.labelled is None else targets.labelled[:, own].float()
 
 
 def _imitation(logits: Tensor, scores: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def estimate(
     caching = cached_windows * (rates.read + rates.trunk)
     fused = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
     count = sum(
-        len(windows(len(clip.source(config.input.read_size)), config.input.frames, sampling)) for clip in (*val, *test)
+        len(windows(len(clip.source(config.input.read_size)), config.input.window, sampling)) for clip in (*val, *test)
     )
     return Estimate(
         (learning * len(training.clips) + validating * len(val) + caching) / distributed.count(),

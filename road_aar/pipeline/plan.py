@@ -84,7 +84,7 @@ def forward_passes(recipe: Recipe, runs: Path, dataset: Dataset, split: str, pre
     for member in recipe.members:
         seen = member.config.input
         counts = {
-            clip.id: len(windows(len(clip.source(seen.read_size)), seen.frames, recipe.windows)) for clip in clips
+            clip.id: len(windows(len(clip.source(seen.read_size)), seen.window, recipe.windows)) for clip in clips
         }
         for path in (source.model for (name, _), source in files.items() if name == member.name):
             passes.total += sum(counts.values())

@@ -1,4 +1,4 @@
-"""A video of where the model looks: each recognised activity's attention, in its own colour."""
+"""A video of where the model looks: each recognised activity's attention or agents, in its own colour."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -10,18 +10,18 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from road_aar.data.clips import Clip
-from road_aar.data.readers.base import TIME_SLACK, shown_at
+from road_aar.data.readers.base import TIME_SLACK, Source, shown_at
 from road_aar.data.readers.frames import Size
 from road_aar.data.video_writer import write_video
 from road_aar.ensemble.model_set import ModelSet
 from road_aar.errors import UserError
 from road_aar.inference.engine import lengths_by_format
-from road_aar.inference.recognition import Recognition, Sighting
+from road_aar.inference.recognition import Agent, Recognition, Sighting
 from road_aar.inference.segments import Segment, decoded_blocks
 from road_aar.labels.names import in_words
 from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
-from road_aar.report.crossroads import COLOURS, draw_crossroads
+from road_aar.report.crossroads import COLOURS, Colour, draw_crossroads
 from road_aar.runtime import devices
 from road_aar.runtime.progress import progress
 from road_aar.storage.outputs import signature
@@ -32,21 +32,24 @@ _WIDTH, _FPS, _LINE = 768, 10, 22
 def write_attention(
     model_set: ModelSet, seconds: float, clip: Clip, result: Recognition, sightings: Sequence[Sighting], out: Path
 ) -> None:
-    """In an ensemble, each class's attention is that of the first model that has the class."""
+    """In an ensemble, each class's attention is that of the first pixel model that has the class."""
     load = cache(lambda path: load_model(path).to(devices.device()))
     owners = {
         name: path
         for path, card in reversed([*zip(model_set.files.values(), model_set.cards, strict=True)])
+        if not card.config.model.reads_tracks
         for name in card.config.classes
     }
     height, width = model_set.cards[0].config.input.size
     size = round(_WIDTH * height / width), _WIDTH
-    pictures = _pictures(lambda name: load(owners[name]), model_set, seconds, clip, result, sightings, size)
+    pictures = _pictures(
+        lambda name: load(owners[name]) if name in owners else None, model_set, seconds, clip, result, sightings, size
+    )
     write_video(pictures, out, _FPS, signature("recognize"))
 
 
 def _pictures(
-    model_of: Callable[[str], VideoModel],
+    model_of: Callable[[str], VideoModel | None],
     model_set: ModelSet,
     seconds: float,
     clip: Clip,
@@ -71,16 +74,17 @@ def _pictures(
         colours: dict[str, int] = {}
         for number, (span, decoded) in enumerate(zip(spans, windows, strict=True)):
             scores = dict(zip(result.classes, result.timeline[number], strict=True))
-            present = {each.activity for each in sightings if each.start <= span.start and span.end <= each.end}
+            present = {each.activity: each for each in sightings if each.start <= span.start and span.end <= each.end}
             names = sorted(present, key=lambda name: -scores[name])[: len(COLOURS)]
             colours = {name: index for name, index in colours.items() if name in names}  # each keeps its own
             maps: dict[str, np.ndarray] = {}
             for name in names:
                 colours.setdefault(name, min(set(range(len(COLOURS))) - set(colours.values()), default=0))
-            for model in dict.fromkeys(map(model_of, names)):
+            agents = {name: result.agents(present[name]) for name in names}
+            for model in dict.fromkeys(filter(None, map(model_of, names))):
                 stacked, rows = decoded[model.config.input.frame_format]
                 with torch.inference_mode():
-                    attention = model(stacked[rows[model.config.input.frames][0]].to(model.own.device)).attention
+                    attention = model(stacked[rows[model.config.input.window][0]].to(model.own.device)).attention
                 if attention is None:
                     raise UserError(f"--attention needs a head that has attention; {model.config.head.kind} has none.")
                 of_model = [name for name in names if model_of(name) is model]
@@ -93,8 +97,27 @@ def _pictures(
                 page.paste(frame)
                 for name, values in maps.items():
                     page.paste(COLOURS[colours[name]], (0, 0), _opacity(values, share, size))
+                for name, of_class in agents.items():
+                    _draw_agents(
+                        page, of_class, source, float(source.times[shown[index]]), size, COLOURS[colours[name]]
+                    )
                 yield page
                 bar.update()
+
+
+def _draw_agents(
+    page: Image.Image, agents: list[Agent], source: Source, time: float, size: Size, colour: Colour
+) -> None:
+    """A box glides from each detection to the next."""
+    height, width = source.size
+    across = size[1] / width
+    down = size[0] / height if source.stretch else across / source.pixel_aspect
+    for boxes in (np.array(agent.boxes) for agent in agents):
+        if boxes[0, 0] - TIME_SLACK <= time <= boxes[-1, 0] + TIME_SLACK:
+            corners = np.array([np.interp(time, boxes[:, 0], side) for side in boxes.T[1:]]).reshape(2, 2)
+            placed = (corners - (width / 2, height / 2)) * (across, down) + (size[1] / 2, size[0] / 2)
+            inside = placed.clip(0, (size[1] - 1, size[0] - 1))
+            ImageDraw.Draw(page).rectangle(inside.ravel().tolist(), outline=colour, width=2)
 
 
 def _opacity(attention: np.ndarray, share: float, size: Size) -> Image.Image:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from road_aar.labels.atomic_activities import ACTIVITIES, COLUMN, CORNERS, PLACES, ROADS
-from road_aar.simulation.scene import right_of
+from road_aar.simulation.streets import right_of
 
 Colour = tuple[int, int, int]
 # Okabe and Ito's colours, which stay apart for the colour-blind, and two more.

@@ -51,6 +51,17 @@ def render(scene: Scene, size: Size) -> Iterator[tuple[Image.Image, Image.Image]
         yield picture.convert("RGB").reduce(_SUPERSAMPLING), mask
 
 
+def agent_boxes(scene: Scene, size: Size) -> np.ndarray:
+    """Left, top, right and bottom of each of `scene.agents`, (T, agents, 4). One that does not show has no width."""
+    height, width = size
+    focal = width / 2 / np.tan(scene.camera.field_of_view / 2)
+    faces, shown = _project(_boxes(scene)[0], scene.camera, focal, (width / 2, scene.camera.horizon * height))
+    points = faces.reshape(*faces.shape[:2], -1, 2)
+    firsts = len(scene.buildings) + np.cumsum([0, *(len(_PARTS[agent.kind]) for agent in scene.agents)])[:-1]
+    corners = [np.minimum.reduceat(points.min(2), firsts, 1), np.maximum.reduceat(points.max(2), firsts, 1)]
+    return np.concatenate(corners, 2).clip(0, (width, height) * 2) * shown.any(2)[:, firsts, None]
+
+
 def _ink(colour: np.ndarray, background: int) -> tuple[int, ...]:
     return (*np.clip(colour, 0, 255).astype(int).tolist(), background)
 
@@ -92,7 +103,7 @@ def _boxes(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         (still * (x, y), still * (0, 1), (depth, width, 0, height), (*colour, 255))
         for x, y, width, depth, height, *colour in scene.buildings
     ]
-    for agent in (*scene.bystanders, *(agent for party in scene.parties for agent in party)):
+    for agent in scene.agents:
         for *extent, colour in _PARTS[agent.kind]:
             scaled = tuple(agent.scale * np.array(extent))
             boxes.append((agent.track, agent.heading, scaled, (*(colour or agent.colour), 0)))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from road_aar.labels.atomic_activities import CORNERS, EGO_ACTIONS, ROADS, Activity
+from road_aar.simulation.streets import right_of
 
 ROAD_EDGE = 4.5  # from a road's centre line
 CROSSING = 6.2  # of a pedestrian crossing from the junction's centre
@@ -44,6 +45,10 @@ class Scene:
     palette: dict[str, np.ndarray]
     camera: Camera
 
+    @property
+    def agents(self) -> list[Agent]:
+        return [*self.bystanders, *(agent for party in self.parties for agent in party)]
+
 
 def make_scene(activities: Sequence[Activity], ego: int, frames: int, rng: np.random.Generator) -> Scene:
     time = np.linspace(0, 1, frames)
@@ -64,10 +69,6 @@ def _agent(kind: str, track: np.ndarray, heading: np.ndarray, rng: np.random.Gen
     heading = np.broadcast_to(heading / np.linalg.norm(heading, axis=-1, keepdims=True), track.shape)
     colour = rng.permutation([rng.uniform(170, 255), rng.uniform(0, 255), rng.uniform(0, 90)])
     return Agent(kind, track, heading, colour, rng.uniform(0.9, 1.1))
-
-
-def right_of(direction: np.ndarray) -> np.ndarray:
-    return np.array([direction[1], -direction[0]])
 
 
 def _drive(activity: Activity, count: int, time: np.ndarray, rng: np.random.Generator) -> list[Agent]:

@@ -13,6 +13,9 @@ from road_aar.errors import UserError
 from road_aar.storage.files import PARTIAL, require_writable, write_bytes
 from road_aar.storage.fingerprints import fingerprint
 
+# Trained models that ship in the package, by the name that stands for each wherever a saved model is asked for.
+BUILT_IN_MODELS = {"tracks": Path(__file__).parents[1] / "tracks" / "tracks.safetensors"}
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -86,8 +89,15 @@ class RunFolder:
             lock.release()
 
 
+def built_in_model(name: str, beside: Path = Path()) -> Path | None:
+    """The file that a name such as `tracks` stands for. Only a run folder of that name comes first."""
+    return None if RunFolder(beside / name).config_file.exists() else BUILT_IN_MODELS.get(name)
+
+
 def model_file(path: Path) -> Path:
-    """A saved model, or the last one that a run folder kept."""
+    """A saved model, a built-in one, or the last one that a run folder kept."""
+    if built_in := built_in_model(str(path)):
+        return built_in
     if not path.is_dir():
         return path
     run = RunFolder(path)

@@ -71,7 +71,7 @@ backbones:
   tracks:
     config: tiny
     set:
-      model: {backbone: tracks, weights: pretrained}
+      model: {backbone: spots, weights: pretrained}
       head: {kind: pooled}
       augment: {cutout: 0}
       cache: {features: true}
@@ -81,7 +81,7 @@ backbones:
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
     monkeypatch.setitem(HEADS, "pooled", PooledHead)
-    monkeypatch.setitem(BACKBONES, "tracks", Tracks)
+    monkeypatch.setitem(BACKBONES, "spots", Tracks)
 
 
 def test_they_train_fuse_recognize_and_export_beside_a_slot_model(cli, refused, scenes, tmp_path):

@@ -47,6 +47,11 @@ class Source(ABC):
         return np.arange(len(self) + 1) / self.fps
 
     @property
+    def pixel_aspect(self) -> float:
+        """An upright frame's pixel's width over its height."""
+        return 1.0
+
+    @property
     def numbers(self) -> Sequence[int]:
         """By which masks are matched to frames."""
         return range(len(self))

@@ -71,8 +71,8 @@ def read_packets(path: Path, container: InputContainer, stream: av.VideoStream) 
     shown_at, decoded_at, is_key, is_hidden, is_suspect, offsets = np.frombuffer(table).reshape(-1, 6).T
     # An AVI file stores only when each packet is decoded, and an MPEG program stream leaves out most other stamps.
     stamps = decoded_at if kind == "avi" or np.isnan(shown_at).any() else shown_at
-    if len(stamps) < len(indexed) and indexed.keys() >= set(offsets.tolist()):
-        counted, stamps = stamps[-1], np.array([indexed[each] for each in offsets.tolist()], float)
+    if len(stamps) < len(indexed) and indexed.keys() >= set(map(int, offsets)):
+        counted, stamps = stamps[-1], np.fromiter((indexed[int(each)] for each in offsets), np.float64)
         end += (stamps[-1] - counted) * float(stream.time_base or 0)
     missing, is_cut_short = _shortfall(container, stream, len(stamps), end, step)
     return Packets(

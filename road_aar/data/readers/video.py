@@ -90,10 +90,13 @@ class Video(Source):
         return file_fingerprint(self.path)
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        aspect = 1 / self._pixel_aspect if self._pixel_aspect != 1 and self._is_sideways else self._pixel_aspect
         with closing(self._with_pyav(positions) if self.reader == "pyav" else self._with_decord(positions)) as frames:
             for frame in frames:
-                yield np.asarray(fit(Image.fromarray(frame), size, self.stretch, pixel_aspect=aspect))
+                yield np.asarray(fit(Image.fromarray(frame), size, self.stretch, pixel_aspect=self.pixel_aspect))
+
+    @property
+    def pixel_aspect(self) -> float:
+        return 1 / self._pixel_aspect if self._pixel_aspect != 1 and self._is_sideways else self._pixel_aspect
 
     @property
     def _is_sideways(self) -> bool:

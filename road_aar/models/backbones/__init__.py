@@ -10,6 +10,7 @@ from road_aar.errors import UserError, suggestion
 from road_aar.models.backbones.base import Backbone, Shape
 
 TIMM = "timm:"
+TRACKS = "tracks"  # alone, or as tracks:DETECTOR
 
 
 def _make(module: str, kind: str, shape: Shape, **arguments: object) -> Backbone:
@@ -32,10 +33,11 @@ def build_backbone(name: str, shape: Shape, architecture: Mapping[str, Any] | No
         return _make(
             "vjepa2", "VJEPA2", shape, checkpoint=name.removeprefix(HUB_PREFIX), architecture=architecture or {}
         )
+    if name.partition(":")[0] == TRACKS:
+        return _make("tracks", "TrackBackbone", shape, **{"detector": name.partition(":")[2]} if ":" in name else {})
     if name.startswith(TIMM):
         return _make("timm_image", "TimmImage", shape, name=name.removeprefix(TIMM))
     if name not in BACKBONES:
-        raise UserError(
-            f"model.backbone cannot be {name}. {suggestion(name, [*BACKBONES, f'{TIMM}NAME', f'{HUB_PREFIX}NAME'])}"
-        )
+        known = [*BACKBONES, TRACKS, f"{TIMM}NAME", f"{HUB_PREFIX}NAME"]
+        raise UserError(f"model.backbone cannot be {name}. {suggestion(name, known)}")
     return BACKBONES[name](shape)

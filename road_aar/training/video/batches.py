@@ -100,7 +100,7 @@ class Batches(Order):
         return self._frame_bytes * sum(map(len, self._sources)) < _KEPT_BYTES
 
     def _choices(self, index: int) -> np.ndarray:
-        return evenly_spread(windows(len(self._sources[index]), self.config.input.frames), self.config.train.windows)
+        return evenly_spread(windows(len(self._sources[index]), self.config.input.window), self.config.train.windows)
 
     def _view(self, epoch: int) -> int:
         """Which augmented view an epoch has. Those that teachers scored come round in turn."""

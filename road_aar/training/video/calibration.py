@@ -54,7 +54,7 @@ def middle_windows(clips: Sequence[Clip], model: VideoModel, description: str) -
     seen = model.config.input
     with progress(description, len(clips), "clip") as bar:
         for source in (clip.source(*seen.frame_format) for clip in clips):
-            frames = source.read(windows(len(source), seen.frames, "middle")[0], seen.read_size)
+            frames = source.read(windows(len(source), seen.window, "middle")[0], seen.read_size)
             yield torch.from_numpy(frames)[None].to(model.own.device)
             bar.update()
 

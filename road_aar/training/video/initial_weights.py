@@ -35,6 +35,8 @@ def _start_from(model: VideoModel, path: Path) -> None:
     card = read_card(path)
     ours, theirs = model.config, card.config
     pairs = {"model.backbone": (ours.without_paths().model.backbone, theirs.without_paths().model.backbone)}
+    if ours.model.reads_tracks and theirs.model.reads_tracks:
+        pairs.clear()  # the weights fit any detector
     for key in ("kind", *model.head.ARCHITECTURE):
         pairs[f"head.{key}"] = getattr(ours.head, key), getattr(theirs.head, key)
     if needed := [f"{key}={needs}" for key, (has, needs) in pairs.items() if has != needs]:

@@ -51,7 +51,7 @@ def validated(
 def middle_windows_of(clips: Sequence[Clip], seen: InputConfig) -> list[Window]:
     lengths = (len(clip.source(seen.read_size)) for clip in clips)
     return [
-        Window(clip, tuple(windows(length, seen.frames, "middle")[0].tolist()))
+        Window(clip, tuple(windows(length, seen.window, "middle")[0].tolist()))
         for clip, length in zip(clips, lengths, strict=True)
     ]
 

@@ -1,0 +1,67 @@
+"""The head of the track model: each track is one of the classes or none, and a clip has what its tracks have.
+
+Axes: B clips, N tracks, K the label space's outputs.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from road_aar.augment.targets import Targets
+from road_aar.config.video import Config
+from road_aar.errors import UserError
+from road_aar.labels.factors import slot_parts
+from road_aar.models.heads.base import Head, Losses, Prediction
+from road_aar.models.losses import activity_loss
+
+_ABSENT = -30.0  # the logit of a track that is only padding
+
+
+class TrackHead(Head):
+    factors: Tensor  # (K, parts): a class's output weights are the sum of its agent's, its route's and its own
+
+    def __init__(self, config: Config, channels: int) -> None:
+        super().__init__(config, channels)
+        if not config.model.reads_tracks:
+            raise UserError("head.kind=tracks needs model.backbone=tracks.")
+        self.parts, width = slot_parts(config.labels, places=True), channels - 1
+        self.register_buffer(
+            "factors", torch.tensor(list(self.parts.values())).float().T.contiguous(), persistent=False
+        )
+        self.part_weights = nn.Parameter(0.02 * torch.randn(len(self.parts), width))
+        self.own_weights = nn.Parameter(torch.zeros(len(config.labels.outputs), width))
+        self.bias = nn.Parameter(torch.full((len(config.labels.outputs),), -4.0))
+        self.calibration = nn.Parameter(torch.tensor([1.0, 0.0]))  # a scale and an offset of a clip's logits
+
+    def forward(self, features: Tensor) -> Prediction:
+        """From (B, 1 + D, views, N). The mirrored view's classes are mirrored back, and the views averaged."""
+        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+            is_track, tokens = features[:, 0, 0] > 0, features[:, 1:].movedim(1, -1).float()
+            logits = F.linear(tokens, self.factors @ self.part_weights + self.own_weights, self.bias)
+            mirror = self.config.labels.mirror_columns
+            logits = (logits[:, 0] + logits[:, 1][..., mirror]) / 2 if mirror and logits.shape[1] > 1 else logits[:, 0]
+            # Against a logit of 0 for no activity.
+            of_tracks = F.pad(logits, (0, 1)).log_softmax(2)[..., :-1].masked_fill(~is_track[..., None], _ABSENT)
+            surest = of_tracks.amax(1).clamp(max=-1e-5)
+            log_odds = surest - (-surest.expm1()).log()
+            return Prediction(self.calibration[0] * log_odds + self.calibration[1], tracks=of_tracks)
+
+    @property
+    def loss_weights(self) -> dict[str, float]:
+        return {"activity": self.config.loss.activity}
+
+    def losses(self, prediction: Prediction, targets: Targets, columns: Tensor, progress: float) -> Losses:
+        """From clip labels alone."""
+        settings = self.config.loss
+        total, count = activity_loss(
+            prediction.activities,
+            targets,
+            columns,
+            positive_weight=settings.positive_weight,
+            teacher=settings.teacher * (1 - progress),
+        )
+        return Losses(total[None], count[None])
+
+    def row_names(self) -> dict[str, list[str]]:
+        classes = list(self.config.labels.outputs)
+        return {"part_weights": list(self.parts), "own_weights": classes, "bias": classes}

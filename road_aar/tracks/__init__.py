@@ -1,0 +1,1 @@
+"""From frames to tracks: detections, camera motion and tracking. Nothing here is trained."""

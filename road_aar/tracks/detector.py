@@ -1,0 +1,180 @@
+"""Finding road users in a frame with a pretrained COCO detector from transformers. Results are cached by content."""
+
+import hashlib
+import io
+import math
+from collections.abc import Sequence
+from contextlib import redirect_stderr
+from functools import cache, cached_property
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import batched_nms, box_area
+
+from road_aar.errors import UserError
+from road_aar.storage.files import replacing, user_path
+from road_aar.storage.fingerprints import file_fingerprint, fingerprint
+from road_aar.storage.hub import hub_file
+from road_aar.tracks.detections import CAR, COLUMNS, PEDESTRIAN, SIGN, TWO_WHEELER, X
+
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"  # Apache 2.0
+_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+_KINDS = {
+    **dict.fromkeys(("car", "bus", "truck"), CAR),
+    **dict.fromkeys(("bicycle", "motorcycle", "motorbike"), TWO_WHEELER),
+    "person": PEDESTRIAN,
+    **dict.fromkeys(("traffic light", "stop sign"), SIGN),
+}
+_PIXELS = 400_000  # that a frame is scaled to, whatever its shape
+_LEAST_SCORE = 0.5
+_GPU_BATCH = 16
+_VERSION = 2  # part of the cache's key. Raise it when the same frame and weights come to give other rows
+
+
+@cache
+def load_detector(name: str) -> Detector:
+    """One for all the models that name it. `name` is `owner/name` on the hub, or a folder."""
+    return Detector(_folder_of(name))
+
+
+def _folder_of(name: str) -> Path:
+    by_hand = user_cache_path("road-aar") / "detectors" / name.replace("/", "--")
+    for folder in (user_path(name), by_hand):
+        if folder.is_dir():
+            if absent := [file for file in _FILES if not (folder / file).is_file()]:
+                raise UserError(f"The detector in {folder} lacks {' and '.join(absent)}.")
+            return folder
+    advice = f"fetch {', '.join(_FILES)} from that page on another machine, and put them in {by_hand}"
+    return [hub_file(name, file, advice) for file in _FILES][-1].parent
+
+
+class Detector:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._key = fingerprint(_VERSION, [file_fingerprint(folder / file) for file in _FILES])
+
+    def detect(self, frames: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
+        """A table for each of the frames, which are (height, width, 3) uint8 and of one size.
+
+        The network sees every frame with its brighter half on the left, so a mirrored frame gives mirrored boxes.
+        """
+        half = frames[0].shape[1] // 2
+        flips = [frame[::4, :half].sum() < frame[::4, -half:].sum() for frame in frames]
+        turned = [cv2.flip(frame, 1) if flip else frame for frame, flip in zip(frames, flips, strict=True)]
+        mirror = np.where(np.arange(COLUMNS) == X, -1, 1).astype(np.float32)
+        return [each * mirror if flip else each for each, flip in zip(self._cached(turned, device), flips, strict=True)]
+
+    def _cached(self, frames: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
+        precision = str(torch.get_autocast_dtype(device.type)) if torch.is_autocast_enabled(device.type) else "fp32"
+        folder = user_cache_path("road-aar") / "detections" / fingerprint(self._key, precision)
+        names = [hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()[:24] for frame in frames]
+        paths = [folder / name[:2] / f"{name}-{frames[0].shape[1]}.npy" for name in names]
+        tables = {path: table for path in paths if (table := _read_table(path)) is not None}
+        missing = {path: frame for path, frame in zip(paths, frames, strict=True) if path not in tables}
+        for some in batched(missing, 1 if device.type == "cpu" else _GPU_BATCH, strict=False):
+            for path, table in zip(some, self._run([missing[path] for path in some], device), strict=True):
+                tables[path] = table
+                with replacing(path) as partial, partial.open("wb") as stream:
+                    np.save(stream, table)
+        return [tables[path] for path in paths]
+
+    @cached_property
+    def _network_and_processor(self) -> tuple[Any, Any]:
+        """Loaded only when a frame is not in the cache."""
+        from transformers import AutoImageProcessor, AutoModelForObjectDetection
+        from transformers.utils import logging
+
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # it would list the unused counters of a frozen BatchNorm
+        try:
+            options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+            with torch.inference_mode(False), redirect_stderr(io.StringIO()):
+                network = AutoModelForObjectDetection.from_pretrained(self.folder, use_kernels=False, **options)
+            processor = AutoImageProcessor.from_pretrained(self.folder, **options)
+        except (OSError, ValueError, SafetensorError) as error:
+            raise UserError(f"{self.folder} holds no detector that transformers can load: {error}") from error
+        finally:
+            logging.set_verbosity(verbosity)
+        if not set(network.config.id2label.values()) & _KINDS.keys():
+            raise UserError(f"The detector in {self.folder} has none of COCO's classes, such as car and person.")
+        return network.eval().requires_grad_(False).to(memory_format=torch.channels_last), processor
+
+    @torch.no_grad()
+    def _run(self, frames: list[np.ndarray], device: torch.device) -> list[np.ndarray]:
+        network, processor = self._network_and_processor
+        height, width = frames[0].shape[:2]
+        images = torch.from_numpy(np.stack(frames)).to(device).movedim(-1, 1) / 255
+        scale = math.sqrt(_PIXELS / (height * width))
+        size = [32 * max(1, round(side * scale / 32)) for side in (height, width)]
+        pixels = F.interpolate(images, size, mode="bilinear", antialias=scale < 1)
+        if processor.do_normalize:
+            mean, std = (
+                torch.tensor(each, device=device)[:, None, None] for each in (processor.image_mean, processor.image_std)
+            )
+            pixels = (pixels - mean) / std
+        output = network.to(device)(pixel_values=pixels)
+        kinds = {number: _KINDS.get(name, -1) for number, name in network.config.id2label.items()}
+        output.logits, output.pred_boxes = _by_kind(output.logits.float().cpu(), kinds), output.pred_boxes.float().cpu()
+        found = processor.post_process_object_detection(output, _LEAST_SCORE, [(height, width)] * len(frames))
+        return [
+            _table(
+                frame, each["boxes"], each["scores"], torch.tensor([kinds.get(n, -1) for n in each["labels"].tolist()])
+            )
+            for frame, each in zip(frames, found, strict=True)
+        ]
+
+
+def _by_kind(logits: Tensor, kinds: dict[int, int]) -> Tensor:
+    """Gives each kind's first class the weight of them all. A van, half car and half truck, is then not missed."""
+    for kind in set(kinds.values()) - {-1}:
+        first, *others = (number for number, each in kinds.items() if each == kind)
+        logits[..., first] = logits[..., [first, *others]].logsumexp(-1)
+        logits[..., others] = -1e4
+    return logits
+
+
+def _table(frame: np.ndarray, boxes: Tensor, scores: Tensor, kinds: Tensor) -> np.ndarray:
+    """From boxes of left, top, right and bottom in pixels."""
+    height, width = frame.shape[:2]
+    boxes = boxes.clamp(torch.zeros(4), torch.tensor([width, height] * 2).float())
+    wanted = (kinds >= 0) & ((boxes[:, 2:] - boxes[:, :2]).amin(1) >= 1)
+    boxes, scores, kinds = boxes[wanted], scores[wanted], kinds[wanted].long()
+    kept = batched_nms(boxes, scores, kinds, 0.6)
+    boxes, scores, kinds = _with_riders_joined(boxes[kept], scores[kept], kinds[kept])
+    rows = np.zeros((len(boxes), COLUMNS), np.float32)
+    for row, (left, top, right, bottom), score, kind in zip(rows, boxes.tolist(), scores, kinds, strict=True):
+        across, down = (right - left) / 4, (bottom - top) / 4
+        middle = frame[int(top + down) : int(bottom - down) + 1, int(left + across) : int(right - across) + 1]
+        place = np.array([(left + right - width) / 2, bottom - height / 2, right - left, bottom - top]) / width
+        row[:] = *place, score, kind, *(middle.mean((0, 1)) / 255)
+    return rows
+
+
+def _with_riders_joined(boxes: Tensor, scores: Tensor, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A person on a bicycle or motorcycle becomes one two-wheeler with it."""
+    kept = torch.ones(len(boxes), dtype=torch.bool)
+    for vehicle in (kinds == TWO_WHEELER).nonzero().flatten():
+        both = torch.cat([boxes[:, :2].maximum(boxes[vehicle, :2]), boxes[:, 2:].minimum(boxes[vehicle, 2:])], 1)
+        overlap = (both[:, 2:] - both[:, :2]).clamp(min=0).prod(1) / box_area(boxes)
+        overlap *= kept & (kinds == PEDESTRIAN) & (boxes[:, 1] < boxes[vehicle, 1] + 1)
+        if overlap.max() > 0.25:
+            rider = overlap.argmax()
+            boxes[vehicle, :2] = boxes[vehicle, :2].minimum(boxes[rider, :2])
+            boxes[vehicle, 2:] = boxes[vehicle, 2:].maximum(boxes[rider, 2:])
+            scores[vehicle], kept[rider] = scores[vehicle].maximum(scores[rider]), False
+    return boxes[kept], scores[kept], kinds[kept]
+
+
+def _read_table(path: Path) -> np.ndarray | None:
+    try:
+        return np.load(path, allow_pickle=False)
+    except OSError, ValueError, EOFError:
+        return None

@@ -1,0 +1,93 @@
+"""The detector, the camera's motion, the tracker and the simulator, each against answers of its own."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import road_aar
+from road_aar.simulation.detecting import observe
+from road_aar.simulation.traffic import Ranges, random_world
+from road_aar.tracks import detector
+from road_aar.tracks.camera_motion import camera_motion
+from road_aar.tracks.detections import CAR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, TWO_WHEELER
+from road_aar.tracks.tracker import link
+from tests.support import SHARED, needs_shared
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+@needs_shared
+@pytest.mark.downloads
+def test_the_real_detector_finds_the_crossing_people_of_a_real_clip():
+    try:
+        detector.load_detector(detector.DEFAULT_DETECTOR)
+    except road_aar.UserError as error:
+        pytest.skip(str(error))
+    result = road_aar.load("tracks").score(SHARED / "real/clips/nuscenes_120")
+    (sighting,) = result.sightings(["C4-C1:P+"])
+    walker = max(result.agents(sighting), key=lambda agent: len(agent.boxes))
+    assert walker.boxes[-1].left - walker.boxes[0].left > 200
+
+
+def test_without_a_network_the_message_names_the_files_and_their_place():
+    with pytest.raises(road_aar.UserError, match=r"config\.json, .*model\.safetensors.*detectors.facebook--detr"):
+        road_aar.load("tracks").score(np.zeros((4, 32, 64, 3), np.uint8))
+
+
+def test_a_rider_and_a_bicycle_are_one_two_wheeler():
+    boxes = torch.tensor([[10.0, 30, 40, 50], [18, 10, 32, 42], [70, 10, 80, 42]])
+    kinds = torch.tensor([TWO_WHEELER, PEDESTRIAN, PEDESTRIAN])
+    table = detector._table(np.zeros((60, 100, 3), np.uint8), boxes, torch.tensor([0.9, 0.8, 0.7]), kinds)
+    assert table[:, [KIND, HEIGHT]] == pytest.approx(np.array([[TWO_WHEELER, 0.4], [PEDESTRIAN, 0.32]]))
+
+
+@pytest.mark.parametrize(("pixels", "zoom"), [(0, 1), (-10, 1), (90, 1), (0, 1.08)])
+def test_the_cameras_motion_is_that_of_the_scenery(pixels, zoom):
+    scenery = cv2.resize(np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8), (512, 256))
+    matrix = cv2.getRotationMatrix2D((255.5, 127.5), 0, zoom) + np.array([[0, 0, pixels], [0, 0, 0]])
+    moved = cv2.warpAffine(scenery, matrix, (512, 256), borderMode=cv2.BORDER_REFLECT)
+    motion = camera_motion([scenery, moved], [np.zeros((0, COLUMNS))] * 2)
+    assert motion == pytest.approx(np.array([[0, 0], [pixels / 512, np.log(zoom)]]), abs=0.003)
+
+
+@given(seed=seeds, missed=st.integers(2, 7))
+def test_cars_that_pass_each_other_keep_their_tracks_through_a_miss_and_a_turn(seed, missed):
+    rng, turn = np.random.default_rng(seed), 0.03
+    orders = [rng.permutation(2) for _ in range(10)]
+    tables = []
+    for frame, order in enumerate(orders):
+        near = [-0.4 + (0.07 + turn) * frame, 0.06, 0.14, 0.05, 0.99, CAR, 0.8, 0.1, 0.1]
+        far = [0.1 + (turn - 0.05) * frame, 0.04, 0.1, 0.035, 0.99, CAR, 0.2, 0.2, 0.6]
+        tables.append(np.array([near, far])[order][: 0 if frame == missed else 2])
+    rows = link(tables, np.tile([turn, 0], (10, 1)))
+    cars = [{order[row] for order, row in zip(orders, track, strict=True) if row >= 0} for track in rows]
+    assert sorted(map(list, cars)) == [[0], [1]]
+
+
+@given(seed=seeds)
+def test_every_detection_is_in_exactly_one_track(seed):
+    rng = np.random.default_rng(seed)
+    seen = observe(random_world(rng, 12, Ranges()), rng)
+    rows = link(seen.detections, seen.motion)
+    for column, table in zip(rows.T, seen.detections, strict=True):
+        assert sorted(column[column >= 0]) == list(range(len(table)))
+
+
+@given(seed=seeds)
+def test_a_vehicles_route_is_the_turn_that_it_makes_and_plain_roads_have_none(seed):
+    rng = np.random.default_rng(seed)
+    assert not any(random_world(rng, 16, Ranges(plain_roads=1)).routes)
+    world = random_world(rng, 16, Ranges(plain_roads=0, skew=0))
+    outward = {"Z1": (0, -1), "Z2": (1, 0), "Z3": (0, 1), "Z4": (-1, 0)}
+    for agent, route in zip(world.agents, world.routes, strict=True):
+        if route and agent.kind != "P":
+            origin, destination = (np.array(outward[road]) for road in route.split("-"))
+            assert (agent.track[-1] - agent.track[0]) @ (destination - origin) > 0
+
+
+def test_a_van_that_is_half_car_and_half_truck_is_surely_a_vehicle():
+    logits = torch.tensor([0.45, 0.1, 0.45]).log()
+    assert detector._by_kind(logits, {0: CAR, 1: -1, 2: CAR}).softmax(0).tolist() == pytest.approx([0.9, 0.1, 0])
