@@ -40,7 +40,7 @@ def test_a_hundred_frames_are_ten_windows_of_sixteen(cli, predict, tmp_path, mon
     cli("train", "tiny", "--data", tmp_path / "data", "--out", tmp_path / "run", *SMALL, "input.frames=16")
     seen, run = [], Engine.run
     monkeypatch.setattr(
-        Engine, "run", lambda self, decoded: seen.extend(decoded[(32, 96), False][1][16]) or run(self, decoded)
+        Engine, "run", lambda self, decoded: seen.extend(decoded[(32, 96), False][1][16, False]) or run(self, decoded)
     )
     predict(tmp_path / "run", tmp_path / "data")
     assert [each.tolist() for each in seen] == [[list(range(start, start + 96, 6)) for start in range(10)]]

@@ -59,7 +59,8 @@ def test_a_batch_goes_from_augmentation_to_float32_losses_on_the_gpu(name, preci
             assert torch.nn.functional.linear(masks, masks[0, 0]).element_size() == 2
             prediction = model(frames, features)
         losses = model.head.losses(prediction, targets, model.own, 0.5)
-    assert {(each.device, each.dtype) for each in (*prediction, *losses)} == {(CUDA, torch.float32)}
+    outputs = prediction.activities, prediction.ego, prediction.attention, *losses
+    assert {(each.device, each.dtype) for each in outputs} == {(CUDA, torch.float32)}
 
 
 @pytest.mark.parametrize("name", ["nmnist_geo", "gen1_small"])

@@ -147,12 +147,12 @@ def test_the_stream_that_was_taken_is_named(recognize, tmp_path):
 def test_results_come_one_by_one_and_an_interruption_claims_nothing(recognize, tmp_path, monkeypatch, capsys):
     paths, printed, score = [encode(tmp_path / f"{n}.mp4", moving(8)) for n in range(3)], [], Recogniser.score_clip
 
-    def interrupted_at_the_third(self, clip):
+    def interrupted_at_the_third(self, clip, given):
         if clip.path == paths[2]:
             printed.append(capsys.readouterr().out)
             print(printed[0], end="")
             raise KeyboardInterrupt
-        return score(self, clip)
+        return score(self, clip, given)
 
     monkeypatch.setattr(Recogniser, "score_clip", interrupted_at_the_third)
     results, messages = recognize(*paths, status=130)
