@@ -71,7 +71,7 @@ class Engine:
         families: dict[object, _Family] = {}
         self.count = 0
         for model in models:
-            key = model.trunk_key()
+            key = model.trunk_key(), model.config.input.window
             if key not in families:
                 families[key] = _Family(folded(model.trunk, model.backbone).to(self.device), model.config.input)
             families[key].tops[self.count] = TailAndHead(model).to(self.device)

@@ -124,7 +124,6 @@ class VideoModel(Model):
             self.config.model.backbone,
             self.config.input.shape,
             self.config.input.stretch,
-            self.config.input.spread,
             self.trunk.factor,
             digest(self.trunk.state_dict()),
         )
