@@ -1,5 +1,5 @@
 # Our recommendation at full size. It rests on the study's synthetic scenes (docs/study.md), and has not run on TACO.
-windows: all
+windows: 4
 backbones:
   x3d:
     config: x3d_best

@@ -49,7 +49,13 @@ def offline(request, monkeypatch, tmp_path_factory):
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(empty))
     detector.load_detector.cache_clear()
     monkeypatch.setenv("TORCH_HOME", str(empty))
-    for module in ("data.datasets.published_files", "training.video.feature_cache", "tracks.detector"):
+    for module in (
+        "data.audit",
+        "data.datasets.published_files",
+        "training.video.feature_cache",
+        "tracks.detector",
+        "models.convolutions.timing",
+    ):
         monkeypatch.setattr(f"road_aar.{module}.user_cache_path", lambda name: empty / name)
     monkeypatch.setattr("road_aar.data.datasets.published_files.HOST", (empty / "absent").as_uri())
     monkeypatch.setattr("road_aar.models.backbones.x3d.MODEL_ZOO", (empty / "absent").as_uri())

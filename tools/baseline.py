@@ -142,6 +142,7 @@ def main() -> None:
         parser.add_argument(name, type=int, default=1)
     arguments = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cudnn.benchmark = True  # as in the official code
     times: list[float] = []
     for index, classes in enumerate(arguments.classes):
         model = PlainModel(arguments.weights, (LENGTH, 8 * arguments.upsample, 24 * arguments.upsample), classes)

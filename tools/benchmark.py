@@ -59,18 +59,18 @@ class Bench:
         return measure("road_aar", *words, "--data", self.data.root, "--splits", splits, "--precision", self.precision)
 
     def train(self, steps: int) -> Measured:
-        out = self.folder / f"train-{steps}/run"
+        out = Path(tempfile.mkdtemp(dir=self.folder)) / "run"
         return self.product("train", steps * self.batch, "train", "x3d_m", "--out", out, *self.settings)
 
-    def branches(self, steps: int) -> Measured:
-        words = ["run", self.recipe, "--member", "*", "--out", self.folder / f"branches-{steps}"]
+    def branches(self, steps: int, out: Path | None = None) -> Measured:
+        words = ["run", self.recipe, "--member", "*", "--out", out or tempfile.mkdtemp(dir=self.folder)]
         return self.product("train", steps * self.batch, *words, *self.settings)
 
     def members(self) -> Path:
         """A runs folder with five epochs of each branch: equal trunks, and tails that all differ."""
-        runs = self.folder / "branches-1/runs"
+        runs = self.folder / "members/runs"
         if not runs.exists():
-            self.branches(1)
+            self.branches(1, runs.parent)
         for run in map(RunFolder, runs.glob("x3d-*")):
             shutil.rmtree(run.path / "scores", ignore_errors=True)
             if len(run.kept_epochs()) < EPOCHS:
@@ -108,6 +108,7 @@ class Bench:
 
 def slope(run: Callable[[int], Measured], less: int, more: int) -> tuple[float, float, float]:
     """Seconds per unit, seconds of start-up, and peak gigabytes."""
+    run(less)  # the first run on a machine also chooses its kernels
     small, large = run(less), run(more)
     each = (large.seconds - small.seconds) / (more - less)
     return each, small.seconds - less * each, large.gigabytes
@@ -128,7 +129,7 @@ def main() -> None:
     for upsample in arguments.upsample:
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(Path(folder), upsample, precision)
-            for work in sorted(arguments.work, key=lambda work: work != "branches"):  # it leaves the others' models
+            for work in arguments.work:
                 rows.append(bench.row(work))
                 print(table(rows).splitlines()[-1], flush=True)
     print("", table(rows), sep="\n")

@@ -1,10 +1,10 @@
 """The horizontal flip, with the road topology flipped too (section 3.3 of the paper)."""
 
-import torch
 from torch import Tensor
 
 from road_aar.augment.targets import Targets
 from road_aar.labels.space import NO_EGO, LabelSpace
+from road_aar.runtime.devices import upload
 
 
 def flip(frames: Tensor, targets: Targets, clip: int, label_space: LabelSpace) -> None:
@@ -21,8 +21,10 @@ def flip_targets(targets: Targets, clip: int, label_space: LabelSpace) -> None:
     """
     for masks in (targets.background, targets.known):
         masks[clip] = masks[clip].flip(2)
+    assert label_space.mirror_columns is not None  # a label space without a mirror image is never flipped
+    columns = upload(label_space.mirror_columns, targets.ego.device)
     for labels in (targets.activities, targets.labelled):
         if labels is not None:
-            labels[clip] = labels[clip, label_space.mirror_columns]
-    ego_mirror = torch.tensor([*label_space.ego_mirror, NO_EGO], device=targets.ego.device)
+            labels[clip] = labels[clip].index_select(0, columns)
+    ego_mirror = upload([*label_space.ego_mirror, NO_EGO], targets.ego.device)
     targets.ego[clip] = ego_mirror.take(targets.ego[clip])

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from road_aar.augment.shapes import Shapes, covered, simulate, spans
 from road_aar.augment.targets import MASK_EVERY, Targets
+from road_aar.runtime.devices import upload
 
 _HEIGHT = 256  # of the frame that shapes are simulated in, so that they are the same at any size
 _STEPS = 16  # that a clip lasts
@@ -28,7 +29,7 @@ def occlude(
     frame = _HEIGHT, _HEIGHT * width / height
     poses = simulate(Shapes(share * _HEIGHT, share * _HEIGHT / 10, polygons), 1, frame, _STEPS * moments, rng)
     first, after = spans(poses, frame, (height, width), frames.device)
-    colours = torch.from_numpy(poses.colour[0]).to(frames).repeat(1, 1, width)
+    colours = upload(poses.colour[0].astype(np.uint8), frames.device).repeat(1, 1, width)
     rows = frames[clip].flatten(2)  # whole rows vectorise, as three channels do not
     for shape in np.flatnonzero(poses.radii[0, 0, :, 0]).tolist():
         cover = covered(3 * first[:, :, shape, None], 3 * after[:, :, shape, None], 3 * width)[0]

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from road_aar.runtime.devices import upload
+
 MOST_SHAPES = 5
 _CORNERS = 6
 _SPIN = 0.3  # radians a step, at most
@@ -109,7 +111,7 @@ def spans(
     """For each row of a picture of `size`, a shape's first pixel and the one after its last: (B, T, N, H)."""
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array.astype(np.float32)).to(device)
+        return upload(array.astype(np.float32), device)
 
     (x, y), (half_width, half_height) = (tensor(each)[..., None].unbind(-2) for each in (poses.centre, poses.radii))
     rows = (torch.arange(size[0], device=device) + 0.5) * (frame[0] / size[0]) - y

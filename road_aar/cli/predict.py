@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from road_aar.cli import options
 from road_aar.cli.messages import say, scores_written
-from road_aar.data.windows import SAMPLINGS
 from road_aar.inference.predict import predict as predict_split
 from road_aar.runtime import distributed
 from road_aar.storage import outputs
@@ -18,7 +17,10 @@ def add_command(commands: options.Commands) -> None:
     options.add_data(parser, split=True)
     options.add_out(parser, "SCORES", "the .npz file to write")
     parser.add_argument(
-        "--windows", choices=SAMPLINGS, default="all", help="average all (default), or take the middle one"
+        "--windows",
+        default="all",
+        metavar="N",
+        help="average all (default), N evenly spread ones, or take the middle one",
     )
     options.add_occlude(parser)
     options.add_precision(parser)

@@ -30,6 +30,7 @@ class LoopConfig:
     seed: int = 0
     keep_every: int = 10
     validate_every: int = 1
+    checkpointing: bool | None = None
 
 
 @dataclass

@@ -108,7 +108,6 @@ class TrainConfig(LoopConfig):
     splits: list[str] = field(default_factory=lambda: ["train"])
     backbone_lr_scale: float = 1.0
     calibration_clips: int = 64
-    checkpointing: bool | None = None
     teacher_views: int = 4
     windows: int | None = None
 

@@ -20,7 +20,7 @@ from road_aar.storage.footage import Footage
 
 COPIES = ("rgb/downsampled", "rgb/front")
 MASKS = "mask/background"
-_DISK_THREADS, _TIMED_CLIPS, _SLOW_CLIP_SECONDS = 32, 4, 0.005
+_DISK_THREADS, _SLOW_DISK_SECONDS = 32, 0.02
 _ROUNDED_END = 1.0  # seconds by which a stated end may lie past the footage's
 
 
@@ -123,13 +123,16 @@ def source_sizes(clips: Sequence[Clip], size: Size) -> list[str]:
 
 
 def on_disk[T](work: Callable[[Clip], T], clips: Sequence[Clip]) -> list[T]:
-    """`work` for each clip. It takes threads only on a slow disk, since on a fast one they would just contend."""
-    start = time.perf_counter()
-    results = list(map(work, clips[:_TIMED_CLIPS]))
-    if time.perf_counter() - start < _TIMED_CLIPS * _SLOW_CLIP_SECONDS:
-        return results + list(map(work, clips[_TIMED_CLIPS:]))
-    with ThreadPoolExecutor(_DISK_THREADS) as pool:
-        return results + list(pool.map(work, clips[_TIMED_CLIPS:]))
+    """`work` for each clip. It takes threads once it mostly waits for the disk. On a fast one they would contend."""
+    results: list[T] = []
+    start, start_of_work = time.perf_counter(), time.thread_time()
+    for clip in clips:
+        results.append(work(clip))
+        working = time.thread_time() - start_of_work
+        if time.perf_counter() - start > 2 * working + _SLOW_DISK_SECONDS:
+            with ThreadPoolExecutor(_DISK_THREADS) as pool:
+                return results + list(pool.map(work, clips[len(results) :]))
+    return results
 
 
 def footage_of(clips: Sequence[Clip]) -> list[Footage]:

@@ -24,7 +24,7 @@ class Costs:
             key, seen = model.trunk_key(), model.config.input
             if name not in of_member:
                 count = mean(len(windows(len(clip.source(seen.read_size)), seen.window, sampling)) for clip in clips)
-                trunk, top = _operations(model)
+                trunk, top = operations_per_window(model)
                 of_member[name] = count * trunk, count * top
             self.trunks[key] = of_member[name][0]
             self.tops[name, epoch] = key, of_member[name][1]
@@ -38,8 +38,8 @@ class Costs:
 
 
 @torch.no_grad()
-def _operations(model: VideoModel) -> tuple[int, int]:
-    """Of the trunk and of the rest, for one window."""
+def operations_per_window(model: VideoModel) -> tuple[int, int]:
+    """Of the trunk and of the rest, for one window. The model loses its weights."""
     model.to("meta")
     frames = torch.empty(1, model.config.input.frames, *model.config.input.size, 3, dtype=torch.uint8, device="meta")
     with FlopCounterMode(display=False) as trunk:

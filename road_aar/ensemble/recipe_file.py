@@ -7,7 +7,7 @@ from typing import Any
 
 from road_aar.config.video import Config
 from road_aar.config.yaml_layers import flatten
-from road_aar.data.windows import SAMPLINGS
+from road_aar.data.windows import checked_sampling
 from road_aar.errors import UserError, suggestion
 from road_aar.labels.space import STANDARD, TACO_LABELS, LabelSpace
 from road_aar.storage.fingerprints import fingerprint
@@ -62,8 +62,7 @@ def split_key(split: str, ids: Sequence[str]) -> str:
 
 
 def validate(recipe: RecipeFile, labels: LabelSpace) -> None:
-    if recipe.windows not in SAMPLINGS:
-        raise UserError(f"windows cannot be {recipe.windows}. {suggestion(recipe.windows, SAMPLINGS)}")
+    checked_sampling(recipe.windows)
     if recipe.fusion not in FUSIONS:
         raise UserError(f"fusion cannot be {recipe.fusion}. {suggestion(recipe.fusion, FUSIONS)}")
     for name in (*recipe.backbones, *recipe.subsets):

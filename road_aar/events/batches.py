@@ -16,6 +16,7 @@ from road_aar.events.samples import CLASSIFICATION, Sample
 from road_aar.events.transforms import EventDrop, EventMix, Geo, RandomErasing, Rng, ShapeAug
 from road_aar.events.warping import ZoomFlip
 from road_aar.runtime import distributed, resources
+from road_aar.runtime.devices import upload
 from road_aar.runtime.prefetching import load_ahead
 from road_aar.runtime.progress import progress
 
@@ -73,11 +74,9 @@ class Histograms:
         )
         with closing(loading) as loaded:
             for rows, frames in zip(map(indices, steps), loaded, strict=True):
-                labels = torch.tensor(
-                    [[self.samples[row].label == name for name in self.config.classes] for row in rows]
-                )
+                labels = [[self.samples[row].label == name for name in self.config.classes] for row in rows]
                 boxes = [own * self.scale(row) for row in rows if (own := self.samples[row].boxes) is not None]
-                yield Batch(frames.to(device, non_blocking=True), labels.to(device).float(), boxes)
+                yield Batch(frames.to(device, non_blocking=True), upload(labels, device).float(), boxes)
 
     def _read(self, indices: list[int]) -> Tensor:
         return torch.stack([self.samples[index].frames(self.config.data.bins, self.config.size) for index in indices])

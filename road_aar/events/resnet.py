@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from road_aar.events.batches import Batch
 from road_aar.events.config import EventConfig
 from road_aar.events.spiking import Spikes, SpikingModel, folded_in_time
+from road_aar.models.activation_checkpointing import Blocks
 
 
 def _unit(steps: int, inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
@@ -36,7 +37,7 @@ class SpikingResNet(SpikingModel):
         super().__init__()
         self.config, network = config, config.model
         widths = [network.width * 2**stage for stage, blocks in enumerate(network.blocks) for _ in range(blocks)]
-        self.body = nn.Sequential(
+        self.body = Blocks(
             nn.Conv2d(2, network.width, 3, network.stem_stride, 1, bias=False),
             *(_Block(config.data.bins, *pair) for pair in zip([network.width, *widths], widths, strict=False)),
             nn.BatchNorm2d(widths[-1]),

@@ -18,6 +18,7 @@ from torchvision.models.detection.image_list import ImageList
 from road_aar.events.batches import Batch
 from road_aar.events.config import EventConfig
 from road_aar.events.spiking import Spikes, SpikingModel, folded_in_time
+from road_aar.models.activation_checkpointing import Blocks
 
 _RATIOS = [[2], [2, 3], [2, 3], [2, 3], [2], [2]]
 _EXTRAS = ((2, 640), (4, 320), (2, 320))  # by how much each first narrows, and its channels at a growth of 24
@@ -61,7 +62,7 @@ class SpikingSSD(SpikingModel):
                 layers.append(_Dense(_unit(steps, channels, 4 * growth, 1), _unit(steps, 4 * growth, growth, 3)))
                 channels += growth
             if number != 2:  # the third block's map is not read
-                self.stages.append(nn.Sequential(*layers))
+                self.stages.append(Blocks(*layers))
                 layers, widths = [], [*widths, channels]
         for narrowing, extra in _EXTRAS:
             middle, channels = widths[-1] // narrowing, extra * growth // 24

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from road_aar.errors import UserError
@@ -15,6 +16,7 @@ from road_aar.events.config import EventConfig
 from road_aar.events.evaluation import build_spiking_model, measured
 from road_aar.events.samples import Sample
 from road_aar.events.spiking import SpikingModel
+from road_aar.models.activation_checkpointing import needs_recompute
 from road_aar.models.card import Lineage
 from road_aar.runtime import devices, distributed
 from road_aar.storage.fingerprints import files_fingerprint, fingerprint
@@ -27,11 +29,20 @@ from road_aar.training.seeding import seed_torch
 
 
 class SpikingLearner(Learner):
+    config: EventConfig
     model: SpikingModel
 
     @property
     def terms(self) -> dict[str, float]:
         return dict.fromkeys(self.model.TERMS, 1.0)
+
+    def prepare(self) -> dict[str, torch.optim.Optimizer]:
+        recompute = self.config.train.checkpointing
+        if recompute is None:
+            sample = torch.zeros(2, self.config.data.bins, 2, *self.config.size, device=self.device)
+            recompute = needs_recompute(self.model, sample, self.order.size, self.precision)
+        self.model.set_recompute(recompute)
+        return super().prepare()
 
     def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
         with devices.autocast(self.precision, self.device):

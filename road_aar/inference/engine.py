@@ -107,7 +107,7 @@ class Engine:
         for family in self.families:
             frame_format = family.seen.frame_format
             of_clips = decoded[frame_format][1][family.seen.window]
-            positions = torch.from_numpy(np.concatenate(of_clips)).to(self.device)
+            positions = devices.upload(np.concatenate(of_clips), self.device)
             passes = []
             for part in positions.split(windows_per_pass(family.seen, self.device)):
                 with devices.autocast(self.precision, self.device):

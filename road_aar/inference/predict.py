@@ -8,6 +8,7 @@ import numpy as np
 
 from road_aar.data.clips import Clip, source_sizes
 from road_aar.data.datasets.base import Dataset
+from road_aar.data.windows import checked_sampling
 from road_aar.errors import UserError, listing
 from road_aar.inference.views import View, occluded
 from road_aar.models.card import Card, read_card
@@ -21,10 +22,11 @@ def predict(
     dataset: Dataset,
     split: str,
     *,
-    sampling: str = "all",
+    sampling: str | int = "all",
     precision: str = "auto",
     occlusion: str | None = None,
 ) -> Scores:
+    sampling = checked_sampling(sampling)
     card, clips = read_card(path), dataset.clips(split)
     report_other_sources([card], clips)
     rows: dict[str, np.ndarray] = {}

@@ -1,5 +1,6 @@
 """Activation checkpointing: trading a second forward pass for memory, with the same result."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -8,6 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
+
+from road_aar.models.convolutions import timing
+from road_aar.runtime import devices, distributed
 
 
 class Blocks(nn.Sequential):
@@ -38,6 +42,13 @@ def statistics_held(modules: Iterable[nn.Module]) -> Iterator[None]:
     finally:
         for norm, momentum, count in norms:
             norm.momentum, norm.num_batches_tracked = momentum, count
+
+
+def needs_recompute(model: nn.Module, sample: Tensor, batch_size: float, precision: str) -> bool:
+    """Whether the activations of a global batch of inputs like `sample`'s would fill over half of a device's memory."""
+    with devices.autocast(precision, sample.device), timing.paused():
+        needed = kept_bytes(model, sample) / len(sample) * math.ceil(batch_size / distributed.count())
+    return any(distributed.on_each(lambda: needed > devices.memory_bytes(sample.device) / 2))
 
 
 def kept_bytes(model: nn.Module, *inputs: Tensor) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from road_aar.config.base import BaseConfig
+from road_aar.models.activation_checkpointing import Blocks
 
 
 class Model(nn.Module):
@@ -21,6 +22,12 @@ class Model(nn.Module):
 
     def trained_parts(self) -> list[nn.Module]:
         return [self]
+
+    def set_recompute(self, recompute: bool) -> None:
+        """Turn activation checkpointing on or off."""
+        for module in self.modules():
+            if isinstance(module, Blocks):
+                module.recompute = recompute
 
     def synchronise_batch_norm(self) -> None:
         """Make the statistics of all that trains span the processes."""

@@ -6,10 +6,10 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from road_aar.models.backbones.base import Backbone
-from road_aar.models.backbones.convolutions import DepthwiseConv, SpatialConv, TemporalConv
+from road_aar.models.convolutions.tuned import TunedConv3d
 
 # Other subclasses may do more: some of timm's standardise their weights, or hold an activation.
-_PLAIN_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, SpatialConv, TemporalConv, DepthwiseConv)
+_PLAIN_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, TunedConv3d)
 _PLAIN_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
@@ -29,4 +29,5 @@ def folded[M: nn.Module](part: M, backbone: Backbone) -> M:
     for module in list(part.modules()):
         for name in [name for name, child in module.named_children() if child in gone]:
             setattr(module, name, nn.Identity())
+    backbone.prepare_for_inference(part)
     return part

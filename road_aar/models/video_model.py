@@ -111,9 +111,6 @@ class VideoModel(Model):
         """Use the memory of an equal, fixed trunk in place of this model's own."""
         self.trunk.load_state_dict(other.trunk.state_dict(), assign=True)
 
-    def set_recompute(self, recompute: bool) -> None:
-        self.trunk.stages.recompute = self.tail.recompute = recompute
-
     def weights(self) -> nn.Module:
         """Each tensor once, under names that do not depend on where the trunk ends."""
         return nn.ModuleDict({"backbone": self.backbone.stages, "neck": self.backbone.neck, "head": self.head})

@@ -68,9 +68,9 @@ def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, datase
         else ["one model", "the others"]
     )
     history = RunFolder(runs / first.name).history()[epoch - 1 : epoch]
-    if recipe.windows == "all" and not first.average and history and history[0].get("val_mAP"):
+    if recipe.windows not in ("middle", "1") and not first.average and history and history[0].get("val_mAP"):
         rows.append({"level": "one model, one window", "models": 1, "mAP": history[0]["val_mAP"]})
-        names[0] = "all windows"
+        names[0] = f"{recipe.windows} windows"
     for name, node in zip(names, way, strict=True):
         if len(node.children) != 1:
             rows.append(

@@ -1,5 +1,6 @@
 """The time and memory that training and scoring will take here, from a few measured steps."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -11,22 +12,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from road_aar.config.video import Config
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import windows
+from road_aar.ensemble.cost import operations_per_window
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import Recipe
 from road_aar.errors import UserError
 from road_aar.inference.engine import TailAndHead, windows_per_pass
 from road_aar.models.build import build_model
 from road_aar.models.card import Lineage
+from road_aar.models.convolutions import timing
+from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices, distributed
 from road_aar.runtime.peak_memory import PeakMemory
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.batches import Batches
 from road_aar.training.video.jobs import Job, LabelledClips
-from road_aar.training.video.learner import SharedTrunk, VideoLearner
+from road_aar.training.video.learner import SharedTrunk, VideoLearner, wants_recompute
 
-_STEPS, _ENOUGH_SECONDS = 5, 3
+_STEPS, _ENOUGH_SECONDS = 5, 0.5
+_CPU_PIXELS, _CPU_OPERATIONS = 2**20, 3e10  # the most that a window may have, for a CPU to time it
 
 
 @dataclass
@@ -57,7 +63,7 @@ def estimate(
     config, sampling = jobs[0].config, recipe.windows
     val, test = (dataset.clips(split) if dataset.has_split(split) else [] for split in ("val", "test"))
     try:
-        rates = _measure(jobs[0], training, devices.choose_precision(precision, devices.device()))
+        rates = _rates(config, training, devices.choose_precision(precision, devices.device()))
     except torch.OutOfMemoryError as error:
         raise UserError(
             f"{jobs[0].name} does not fit on this GPU. Lower train.batch_size, or use more GPUs."
@@ -84,15 +90,54 @@ def estimate(
     )
 
 
-def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
-    """A GPU takes whole batches. A CPU's time is in proportion to the clips, so it takes as few as will do."""
-    config, device = job.config, devices.device()
+def _rates(config: Config, training: LabelledClips, precision: str) -> Rates:
+    """A CPU times a smaller window than a large model's. Time is then scaled by operations, and memory by pixels."""
+    if devices.device().type != "cpu" or config.model.reads_tracks:
+        return _measure(config, training, precision, 1)
+    model = _without_weights(config)
+    seen, step, full = config.input, model.backbone.stride[1], operations_per_window(model)
+    excess = max(math.prod(seen.shape) / _CPU_PIXELS, sum(full) / _CPU_OPERATIONS)
+    if excess <= 1:
+        return _measure(config, training, precision, 1)
+    frames, size = min(seen.frames, 8), seen.size
+    if (side := math.sqrt(seen.frames / frames / excess)) < 1:
+        size = [min(each, step * max(2, round(each * side / step))) for each in size]
+    small = replace(config, input=replace(seen, frames=frames, size=size))
+    pixels = math.prod(seen.shape) / math.prod(small.input.shape)
+    trunk, top = (
+        ours / max(1, theirs) for ours, theirs in zip(full, operations_per_window(_without_weights(small)), strict=True)
+    )
+    rates = _measure(small, training, precision, pixels)
+    return Rates(
+        rates.read * seen.frames / frames,
+        rates.trunk * trunk,
+        rates.learn * (top if config.trunk_is_fixed else max(trunk, top)),
+        rates.top * top,
+        rates.step_bytes * pixels,
+        rates.model_bytes,
+        rates.feature_bytes * pixels,
+    )
+
+
+def _without_weights(config: Config) -> VideoModel:
+    with torch.device("meta"):
+        return build_model(config)
+
+
+def _measure(config: Config, training: LabelledClips, precision: str, scale: float) -> Rates:
+    """A GPU takes whole batches. A CPU's time is in proportion to the clips, so it takes as few as will do.
+
+    Activation checkpointing is as it would be for windows of `scale` times as many pixels.
+    """
+    device = devices.device()
     batches = Batches(training, config)
     size = batches.size
     if device.type == "cpu":
-        size = min(size, distributed.count() * windows_per_pass(config.input, device))
+        size = min(size, distributed.count() * (1 if scale > 1 else windows_per_pass(config.input, device)))
     sample = Batches(training, replace(config, train=replace(config.train, batch_size=size)))
-    model = build_model(config)
+    model = build_model(config).to(device)
+    recompute = wants_recompute(model, scale * batches.size, precision, device)
+    model.config = config = replace(config, train=replace(config.train, checkpointing=recompute))
     with tempfile.TemporaryDirectory() as empty:
         learner = VideoLearner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)
     trunk, top = SharedTrunk(model), TailAndHead(model)
@@ -110,13 +155,14 @@ def _measure(job: Job, training: LabelledClips, precision: str) -> Rates:
 
     with closing(sample.stream(range(1 + _STEPS), device)) as stream:
         batch = next(stream)
-        with PeakMemory() as of_trunk:
+        with PeakMemory() as of_trunk, timing.paused():
             features = run(trunk.features, batch)
-        with PeakMemory() as of_step:
+        with PeakMemory() as of_step, timing.paused():
             learner.learn(batch)
         run(top, features)
         laps: list[list[float]] = []
-        while len(laps) < _STEPS and distributed.on_main(lambda: sum(map(sum, laps)) < _ENOUGH_SECONDS):
+        # The first lap also chooses the kernels.
+        while len(laps) < _STEPS and distributed.on_main(lambda: sum(map(sum, laps[1:])) < _ENOUGH_SECONDS):
             start = now()
             batch, read = next(stream), now()
             features, passed = run(trunk.features, batch), now()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from road_aar.data.audit import audit, require_disjoint
+from road_aar.data.audit import damaged_files, require_disjoint
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import windows
 from road_aar.ensemble.members import sources
@@ -31,7 +31,7 @@ def require_sound(dataset: Dataset, splits: Sequence[str]) -> None:
     require_disjoint(dataset, splits)
     faults = []
     for split in splits:
-        damaged = audit(dataset, split).damaged
+        damaged = damaged_files(dataset, split)
         faults += damaged[:5]
         if len(damaged) > 5:
             faults.append(f"{len(damaged) - 5} more {split} files are damaged; `road-aar check` lists them.")

@@ -2,10 +2,13 @@
 
 from contextlib import AbstractContextManager
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from road_aar.errors import UserError, suggestion
 from road_aar.runtime import PRECISIONS, allocator, distributed, resources
+from road_aar.runtime.gpu_check import require_usable_gpu
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _KEPT_BYTES_PER_PIXEL = 500  # of X3D-M in training
@@ -57,6 +60,7 @@ def make_room(pixels: int) -> None:
 
 def device() -> torch.device:
     """The device of this process."""
+    require_usable_gpu()
     if distributed.count() > 1:
         return distributed.process_group().device
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
@@ -70,3 +74,11 @@ def set_up(owner: object) -> torch.device:
     if chosen.type == "cpu":
         allocator.keep_freed_memory(owner)
     return chosen
+
+
+def upload(values: ArrayLike, device: torch.device) -> torch.Tensor:
+    """Copy values to a device. From pinned memory, the host need not wait for the work that a GPU has queued."""
+    tensor = torch.as_tensor(np.asarray(values))
+    return (tensor.pin_memory() if device.type == "cuda" and torch.cuda.is_available() else tensor).to(
+        device, non_blocking=True
+    )

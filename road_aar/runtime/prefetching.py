@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 from road_aar.runtime import distributed, resources
 from road_aar.runtime.progress import progress
 
-_MAX_WORKERS = 12
+MAX_WORKERS = 12
 _MEMORY_SHARE = 1 / 8  # the most that the items which wait for the model may take
 
 
@@ -67,4 +67,4 @@ def worker_count(device: torch.device, item_bytes: int) -> int:
     wanted = cores // 8 if device.type == "cpu" else cores - 1
     # A worker holds up to three copies of its item: the decoded frames, the stacked ones and the pinned ones.
     affordable = int(_MEMORY_SHARE * resources.memory_bytes()) // (3 * item_bytes)
-    return max(1, min(_MAX_WORKERS, wanted, affordable))
+    return max(1, min(MAX_WORKERS, wanted, affordable))

@@ -14,6 +14,7 @@ from road_aar.errors import UserError, listing
 from road_aar.models.base import Model, digest
 from road_aar.models.bfloat16_guard import guard_small_convolutions
 from road_aar.models.card import Lineage
+from road_aar.models.convolutions import timing
 from road_aar.models.saved import save_model
 from road_aar.runtime import devices, distributed
 from road_aar.training import tensorboard
@@ -48,6 +49,7 @@ class Learner(ABC):
         self.steps = self.config.train.epochs * order.steps_per_epoch
         self.step = 0
         self.sums = torch.zeros(len(self.terms))  # of this epoch's losses
+        self._unread: list[Tensor] = []  # the losses of the last steps, still on the device
         self.history: list[dict[str, Any]] = []
         unchanging = model.unchanging_weights()
         self._unchanging_names, self._unchanging_digest = set(unchanging), digest(unchanging)
@@ -76,6 +78,7 @@ class Learner(ABC):
         return self.step == (len(self.history) + 1) * self.order.steps_per_epoch
 
     def learn(self, batch: Any) -> None:
+        """Take one step. Nothing is read back from the device, so the host can queue the next step meanwhile."""
         seed_torch(self.config, self.step, distributed.rank())
         with _explaining_batch_norm():
             totals, counts = self.losses(batch)
@@ -87,9 +90,6 @@ class Learner(ABC):
         all_counts = all_counts.clamp(min=1)
         loss = (self.weights * totals / all_counts).sum() * distributed.count()
         self.scaler.scale(loss).backward()
-        means = (all_totals / all_counts).cpu()
-        if not means.isfinite().all():
-            self._stop("loss", self.step)
         rate = learning_rate(self.config.train, (self.step + 0.5) / self.steps)
         for optimiser in self.optimisers.values():
             for group in optimiser.param_groups:
@@ -97,11 +97,12 @@ class Learner(ABC):
             self.scaler.step(optimiser)
             optimiser.zero_grad()
         self.scaler.update()
-        self.sums += means
+        self._unread.append(all_totals / all_counts)
         self.step += 1
 
     def end_epoch(self, validation: Validation) -> dict[str, Any]:
         """Record the epoch that is over, and return its metrics."""
+        self._read_losses()
         means = self.sums / self.order.steps_per_epoch
         row = {"epoch": len(self.history) + 1, "loss": float(means @ self.weights.cpu())}
         self.history.append(row | dict(zip(self.terms, means.tolist(), strict=True)) | validation.metrics)
@@ -110,13 +111,23 @@ class Learner(ABC):
         return self.history[-1]
 
     def save_state(self) -> None:
+        self._read_losses()
         weights = self.model.weights().state_dict()
         weights = {name: tensor for name, tensor in weights.items() if name not in self._unchanging_names}
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             self._stop("weights", self.step - 1)
         state = {name: part.state_dict() for name, part in self._optimizer_parts().items()}
-        state |= {"model": weights, "unchanging": self._unchanging_digest}
+        state |= {"model": weights, "unchanging": self._unchanging_digest, "kernels": timing.choices()}
         write_state(self.job.run, state | {"step": self.step, "sums": self.sums, "history": self.history})
+
+    def _read_losses(self) -> None:
+        """Add the last steps' losses to the sums, and stop at the first that is not finite."""
+        if self._unread:
+            for step, means in enumerate(torch.stack(self._unread).cpu(), self.step - len(self._unread)):
+                if not means.isfinite().all():
+                    self._stop("loss", step)
+                self.sums += means
+            self._unread.clear()
 
     def _optimizer_parts(self) -> dict[str, Any]:
         return {**self.optimisers, "scaler": self.scaler}
@@ -136,6 +147,7 @@ class Learner(ABC):
         for name, part in self._optimizer_parts().items():
             if state[name]:  # a run in another precision has no loss scale
                 part.load_state_dict(state[name])
+        timing.adopt(state.get("kernels", {}))
         self.step, self.sums, self.history = state["step"], state["sums"], state["history"]
 
     def _write_epoch(self, epoch: int, validation: Validation) -> None:

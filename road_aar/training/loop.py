@@ -11,6 +11,7 @@ import torch
 
 from road_aar.runtime import distributed, signals
 from road_aar.runtime.progress import progress
+from road_aar.training.data_wait import DataWait
 from road_aar.training.learner import Learner, Validation
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 type Validate[L: Learner] = Callable[[Sequence[L], Callable[[], None]], Sequence[Validation]]
 
 _SAVE_SECONDS = 600
+_STEPS_PER_CHECK = 10  # for a signal, with several GPUs: agreeing on one makes each wait for its device
 
 
 def run_loop[L: Learner](
@@ -29,26 +31,29 @@ def run_loop[L: Learner](
     first, names = learners[0], ", ".join(learner.job.name for learner in learners)
     start = f"Resuming {names} at step {steps.start + 1}" if steps.start else f"Training {names}"
     log.info("%s: %d clips, on %s in %s", start, len(first.order.ids), first.device.type, first.precision)
-    saved = time.monotonic()
+    saved, waiting = time.monotonic(), DataWait(first.device)
+    check_every = _STEPS_PER_CHECK if distributed.count() > 1 and first.device.type == "cuda" else 1
     with (
         signals.put_off() as check,
         closing(stream(steps)) as batches,
         progress("training", steps.stop, "step", steps.start) as bar,
     ):
         _end_epochs(learners, validate, check)
-        for step, batch in zip(steps, batches, strict=True):
+        for step, batch in zip(steps, waiting.timed(batches), strict=True):
             due = [learner for learner in learners if learner.step == step < learner.steps]
             for learner in due:
                 learner.learn(batch)
             bar.update()
             try:
-                check()
+                if step % check_every == 0:
+                    check()
             except KeyboardInterrupt:
                 _save(due)
                 raise
             # The state is saved before an epoch is recorded, so a restart can always record it again.
             if (step + 1) % first.order.steps_per_epoch == 0:
                 _save(due)
+                waiting.report()
                 _end_epochs(due, validate, check)
                 saved = time.monotonic()
             elif distributed.is_main() and time.monotonic() - saved > _SAVE_SECONDS:

@@ -3,6 +3,7 @@
 torch's takes no convolutions, and it and timm's work in bfloat16, which many CPUs only emulate.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,22 +28,29 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Weights of one shape are orthogonalised as a batch, which saves a GPU most of its kernel launches."""
         for group in self.param_groups:
+            by_shape = defaultdict(list)
             for weight in group["params"]:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                momentum.lerp_(weight.grad, 1 - _MOMENTUM)
-                update = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update.reshape_as(weight), alpha=group["lr"] * _ADAM_RMS * max(update.shape) ** 0.5)
+                if "momentum" not in self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+                by_shape[weight.shape].append(weight)
+            for weights in by_shape.values():
+                gradients, momenta = [each.grad for each in weights], [self.state[each]["momentum"] for each in weights]
+                torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+                updates = orthogonalised(torch.stack(gradients).lerp(torch.stack(momenta), _MOMENTUM).flatten(2))
+                rate = group["lr"] * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
+                torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_sub_(weights, updates.contiguous().view(-1, *weights[0].shape).unbind(), alpha=rate)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values of about 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """For a batch of matrices: the same singular vectors, with singular values of about 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
     a, b, c = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices

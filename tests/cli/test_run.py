@@ -54,6 +54,16 @@ def test_the_folder_of_a_run_needs_neither_its_recipe_nor_its_config(cli, traine
     assert list(found["scores"].values()) == pytest.approx(read_scores(out / "scores/val.npz").values[0], abs=0.02)
 
 
+def test_a_dry_run_on_a_cpu_times_smaller_windows(cli, scenes, kinetics_file, tmp_path, monkeypatch):
+    pixels = []
+    monkeypatch.setattr("road_aar.runtime.devices.make_room", pixels.append)
+    (tmp_path / "one.yaml").write_text("backbones: {x3d: {config: x3d_m, lengths: [64]}}")
+    settings = ["--dry-run", f"model.weights={kinetics_file}"]
+    text = cli("run", tmp_path / "one.yaml", "--data", scenes, "--out", tmp_path / "out", *settings).out
+    assert "64x512x1536" in text and "\nAbout" in text
+    assert 0 < max(pixels) < 64 * 512 * 1536 / 20
+
+
 def test_a_dry_run_lists_the_work_and_writes_nothing(cli, scenes, tmp_path):
     text = cli("run", "demo", "--data", scenes, "--out", tmp_path / "out", "--dry-run", "tiny.lengths=[8]", *SMALL).out
     assert "tiny-pedestrian_group-8" in text

@@ -29,3 +29,9 @@ def test_windows_are_distinct_ordered_and_inside_the_clip(count, length):
 @pytest.mark.parametrize("sampling", ["all", "middle"])
 def test_a_spread_window_reaches_over_the_whole_clip(sampling):
     assert windows(7, WindowLength(4, spread=True), sampling).tolist() == [[0, 1, 3, 5]]
+
+
+def test_a_number_of_windows_is_spread_evenly():
+    assert windows(100, WindowLength(64), "4")[:, 0].tolist() == [4, 13, 23, 32]  # of 37
+    assert windows(100, WindowLength(32), "50").tolist() == windows(100, WindowLength(32)).tolist()
+    assert windows(100, WindowLength(16), "1").tolist() == windows(100, WindowLength(16), "middle").tolist()

@@ -15,6 +15,7 @@ from road_aar.events.batches import Batch
 from road_aar.events.config import CORRUPTIONS, SHIPPED, EventConfig, load_config
 from road_aar.events.evaluation import build_spiking_model
 from road_aar.events.spiking import Spikes
+from road_aar.models.activation_checkpointing import kept_bytes
 from road_aar.models.card import read_card_as
 from road_aar.storage.run_folder import model_file
 from tests.events.formats import bin_file
@@ -50,6 +51,21 @@ def test_the_papers_networks_take_a_step(name, millions):
     (totals / counts).sum().backward()
     assert all(each.grad.isfinite().all() for each in model.parameters())
     assert next(model.parameters()).grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("name", ["nmnist_geo", "gen1_small"])
+def test_activation_checkpointing_keeps_less_and_gives_the_same_gradients_and_statistics(name):
+    config, results, kept = load_config(name, ["data.classes=[a,b]", "data.bins=2"]), [], []
+    for recompute in (False, True):
+        torch.manual_seed(0)
+        model, frames = build_spiking_model(config), torch.rand(2, 2, 2, *config.size).round()
+        model.set_recompute(recompute)
+        kept.append(kept_bytes(model, frames))
+        batch = Batch(frames, torch.eye(2), [np.array([[10, 20, 90, 70, 1.0]])] * 2)
+        model.losses(model(frames), batch)[0].sum().backward()
+        results.append(([each.grad for each in model.parameters()], list(model.buffers())))
+    torch.testing.assert_close(*results)
+    assert kept[1] < kept[0] / 3
 
 
 def test_a_classifier_learns_and_resumes_exactly(cli, refused, digits, scenes, tmp_path):

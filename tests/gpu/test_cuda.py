@@ -9,6 +9,7 @@ import torch
 
 from road_aar.events.transforms import EventDrop, Geo, RandomErasing, ShapeAug
 from road_aar.scoring.scores import read_scores
+from road_aar.training.learner import Learner
 from tests.support import SMALL, SMALL_X3D
 from tools.generated import transformer_state
 from tools.moving_objects import write_dataset
@@ -77,3 +78,23 @@ def test_the_detector_trains_and_scores(cli, tmp_path):
     data = write_dataset(tmp_path / "data", (1, 1, 1))
     assert "on cuda" in cli("events", "train", "gen1", "--data", data, "--out", tmp_path / "run", "train.epochs=1").err
     assert "AP50" in cli("events", "evaluate", tmp_path / "run", "--data", data).out
+
+
+@pytest.mark.parametrize("config", ["x3d_m", "x3d_best"])
+def test_a_training_step_never_waits_for_the_gpu(cli, scenes, kinetics_file, tmp_path, monkeypatch, recwarn, config):
+    learn, steps = Learner.learn, []
+
+    def learn_and_notice_waits(learner, batch):
+        """From the end of the first step to the end of the third, with the batches between them."""
+        learn(learner, batch)
+        steps.append(batch.step)
+        torch.cuda.set_sync_debug_mode("warn" if len(steps) < 3 else "default")
+
+    monkeypatch.setattr(Learner, "learn", learn_and_notice_waits)
+    settings = [f"model.weights={kinetics_file}", *(f"augment.{key}=1" for key in ("flip", "cutout", "shapes"))]
+    try:
+        cli("train", config, "--data", scenes, "--out", tmp_path / "run", *SMALL_X3D, "train.batch_size=3", *settings)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert steps[:3] == [0, 1, 2]
+    assert not [f"{each.filename}:{each.lineno}" for each in recwarn if "called a synchronizing" in str(each.message)]

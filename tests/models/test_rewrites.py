@@ -4,12 +4,9 @@ import copy
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 from road_aar.config.loading import load_config
-from road_aar.models.backbones.convolutions import use_faster_convolutions
 from road_aar.models.batch_norm_folding import folded
 from road_aar.models.build import build_model
 from road_aar.models.official import read_official
@@ -18,32 +15,6 @@ from road_aar.scoring.scores import read_scores
 from road_aar.training.video.calibration import calibrate
 from tests.support import ids_of
 from tools import baseline
-
-KERNELS = st.sampled_from([((3, 3, 3), 4), ((5, 3, 3), 4), ((5, 1, 1), 4), ((1, 3, 3), 1)])
-
-
-@given(KERNELS, st.integers(1, 2), st.integers(1, 2), st.tuples(*[st.integers(1, 5)] * 3))
-def test_convolutions_give_the_plain_values_and_gradients(kernel, stride, clips, grid):
-    torch.manual_seed(0)
-    size, groups = kernel
-    plain = nn.Conv3d(4, 4, size, (1, stride, stride), [side // 2 for side in size], groups=groups, bias=False)
-    fast = copy.deepcopy(plain)
-    use_faster_convolutions(fast)
-    assert type(fast) is not nn.Conv3d
-    video = torch.randn(clips, *grid, 4).movedim(-1, 1).requires_grad_()
-    direction = torch.randn_like(plain(video))
-    torch.testing.assert_close(fast(video), plain(video))
-    torch.testing.assert_close(
-        *(torch.autograd.grad(each(video), (video, each.weight), direction) for each in (fast, plain))
-    )
-
-
-@pytest.mark.parametrize("stride", [1, 2])
-def test_the_depthwise_backward_pass_agrees_with_finite_differences(stride):
-    layer = nn.Conv3d(2, 2, 3, (1, stride, stride), 1, groups=2, bias=False).double()
-    use_faster_convolutions(layer)
-    video = torch.randn(2, 2, 3, 3, 4, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda video, weight: layer(video), (video, layer.weight))
 
 
 @pytest.mark.parametrize(

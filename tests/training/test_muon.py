@@ -14,7 +14,7 @@ def test_an_update_keeps_its_singular_vectors_and_loses_its_singular_values(rows
     generator = torch.Generator().manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(rows, columns, generator=generator), full_matrices=False)
     values = scale * torch.linspace(0.1, 1, min(rows, columns))
-    found = left.T @ orthogonalised(left @ values.diag() @ right) @ right.T
+    found = left.T @ orthogonalised((left @ values.diag() @ right)[None])[0] @ right.T
     assert torch.allclose(found, found.diag().diag(), atol=1e-3)
     assert 0.65 < found.diag().min() <= found.diag().max() < 1.25
 

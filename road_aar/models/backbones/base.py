@@ -39,6 +39,9 @@ class Backbone(nn.Module):
         """Pairs of `module`'s layers in which the second alone takes the first's output. BatchNorm folds over them."""
         return pairwise(module) if isinstance(module, nn.Sequential) else ()
 
+    def prepare_for_inference(self, part: nn.Module) -> None:
+        """Speed up a copy of a part of the model, whose BatchNorm is folded and whose weights no longer change."""
+
     def published_weights(self) -> Path:
         """The publisher's weights file, downloaded once."""
         raise UserError("This backbone has no published weights. Set model.weights=random, or model.init=MODEL.")

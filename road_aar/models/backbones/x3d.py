@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from road_aar.models.activation_checkpointing import Blocks
 from road_aar.models.backbones.base import Backbone, Shape
-from road_aar.models.backbones.convolutions import use_faster_convolutions
 from road_aar.models.backbones.pytorchvideo_import import SqueezeExcitation, create_x3d
+from road_aar.models.convolutions.frozen import ChannelsLast, FrozenConv3d
+from road_aar.models.convolutions.tuned import use_tuned_convolutions
 from road_aar.models.weight_files import load_exactly, read_checkpoint
 from road_aar.storage.downloads import download_once
 
@@ -22,6 +24,8 @@ _NORMALISED = {
     "ResBlock": [("branch1_conv", "branch1_norm")],
     "BottleneckBlock": [("conv_a", "norm_a"), ("conv_b", "norm_b.0"), ("conv_c", "norm_c")],
 }
+# Each convolution and the ReLU that follows its BatchNorm.
+_RECTIFIED = {"ResNetBasicStem": ("conv.conv_xy", "activation"), "BottleneckBlock": ("conv_a", "act_a")}
 
 
 class _Swish(nn.Module):
@@ -35,7 +39,10 @@ class _Excitation(SqueezeExcitation):
     """Pools with channels last. Pooled otherwise, the gradient changes layout, and BatchNorm's gets slow."""
 
     def forward(self, video: Tensor) -> Tensor:
-        return video * self.block(video.movedim(1, -1).mean((1, 2, 3))[..., None, None, None])
+        if torch.is_grad_enabled():
+            return video * self.block(video.movedim(1, -1).mean((1, 2, 3))[..., None, None, None])
+        # Whole rows are added first, which vectorises as a few channels do not.
+        return video.mul_(self.block(video.mean(3, keepdim=True).mean((2, 4), keepdim=True)))
 
 
 class X3D(Backbone):
@@ -51,7 +58,7 @@ class X3D(Backbone):
         relu = partial(nn.ReLU, inplace=True)
         network = create_x3d(depth_factor=5.0 if size == "L" else 2.2, activation=relu, inner_act=_Swish)
         self.stages = nn.Sequential(*network.blocks[:-1])
-        use_faster_convolutions(self.stages)
+        use_tuned_convolutions(self.stages)
         for module in self.stages.modules():
             if isinstance(module, SqueezeExcitation):
                 module.__class__ = _Excitation
@@ -62,6 +69,17 @@ class X3D(Backbone):
     def in_series(self, module: nn.Module) -> Iterable[tuple[Any, Any]]:
         pairs = [attrgetter(*names)(module) for names in _NORMALISED.get(type(module).__name__, [])]
         return [*pairs, *super().in_series(module)]
+
+    def prepare_for_inference(self, part: nn.Module) -> None:
+        for module in list(part.modules()):
+            kind = type(module).__name__
+            rectified, relu = _RECTIFIED.get(kind, ("", ""))
+            for name in (name for name, _ in _NORMALISED.get(kind, []) if attrgetter(name)(module)):
+                module.set_submodule(name, FrozenConv3d(attrgetter(name)(module), relu=name == rectified))
+            if relu:
+                module.set_submodule(relu, nn.Identity())
+            if isinstance(module, Blocks):
+                module.append(ChannelsLast())
 
     def published_weights(self) -> Path:
         # The place where pytorchvideo keeps it, so a copy that is there already is used.

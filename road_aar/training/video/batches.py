@@ -18,6 +18,7 @@ from road_aar.data.readers.base import Source
 from road_aar.data.readers.frames import MASK_SIZE
 from road_aar.data.windows import evenly_spread, windows
 from road_aar.runtime import distributed
+from road_aar.runtime.devices import upload
 from road_aar.runtime.prefetching import load_ahead
 from road_aar.training.order import Order
 from road_aar.training.video.feature_cache import FeatureCache, Window
@@ -146,7 +147,7 @@ class Batches(Order):
         targets = Targets(activities, ego, background / 255, known, labelled=labelled)
         if teaching := self.training.teaching:
             scores = teaching.scores[self._view(step // self.steps_per_epoch), self.own(step)]
-            targets.teacher = torch.from_numpy(scores).to(activities.device)
+            targets.teacher = upload(scores, activities.device)
         return targets
 
     def _augment(self, step: int, frames: Tensor, targets: Targets, chosen: list[Window]) -> None:

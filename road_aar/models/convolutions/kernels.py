@@ -1,0 +1,70 @@
+"""Equivalent ways to compute a 3-D convolution. Each takes and gives (B, C, T, H, W), with channels last in memory."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from road_aar.models.backbones.layers import as_images, as_video
+from road_aar.models.convolutions.depthwise_cpu import DepthwiseByFrames
+
+type Kernel = Callable[[nn.Conv3d, Tensor, Tensor], Tensor]  # from the layer, its input and its weight
+
+
+def kernels_for(layer: nn.Conv3d, device: torch.device, *, learning: bool) -> list[Kernel]:
+    """Those that could be the fastest for a layer that keeps the number of frames. The first is the best guess."""
+    frames, *space = layer.kernel_size
+    if frames == 1 and space == [1, 1] and layer.groups == 1:
+        return [as_volume, as_matrix_product, frame_by_frame]
+    if frames == 1:
+        return [frame_by_frame, as_volume] if device.type == "cuda" else [frame_by_frame]
+    if space == [1, 1] and layer.stride == (1, 1, 1):
+        return [frames_as_rows, as_volume, channels_first] if device.type == "cuda" else [frames_as_rows]
+    if not layer.groups == layer.in_channels == layer.out_channels:
+        return [as_volume]
+    if device.type != "cuda":
+        return [depthwise_by_frames] if learning and layer.bias is None else [as_volume]
+    is_cube = layer.kernel_size == (3, 3, 3) and layer.padding == (1, 1, 1) and layer.stride[1] == layer.stride[2]
+    return [channels_first, *[depthwise_in_triton] * (is_cube and layer.groups % 2 == 0), as_volume]
+
+
+def as_volume(layer: nn.Conv3d, video: Tensor, weight: Tensor) -> Tensor:
+    """What `nn.Conv3d` does."""
+    return F.conv3d(video, weight, layer.bias, layer.stride, layer.padding, 1, layer.groups)
+
+
+def channels_first(layer: nn.Conv3d, video: Tensor, weight: Tensor) -> Tensor:
+    """On a GPU, this layout takes a depthwise layer to torch's own kernel in place of cuDNN's."""
+    return as_volume(layer, video.contiguous(), weight).contiguous(memory_format=torch.channels_last_3d)
+
+
+def as_matrix_product(layer: nn.Conv3d, video: Tensor, weight: Tensor) -> Tensor:
+    """For a 1x1x1 kernel."""
+    pixels = video.movedim(1, -1)[:, :, :: layer.stride[1], :: layer.stride[2]].contiguous()
+    return F.linear(pixels, weight.flatten(1), layer.bias).movedim(-1, 1)
+
+
+def frame_by_frame(layer: nn.Conv3d, video: Tensor, weight: Tensor) -> Tensor:
+    """For a kernel of one frame: each frame is an image."""
+    images = F.conv2d(
+        as_images(video), weight[:, :, 0], layer.bias, layer.stride[1:], layer.padding[1:], 1, layer.groups
+    )
+    return as_video(images, video.shape[0])
+
+
+def frames_as_rows(layer: nn.Conv3d, video: Tensor, weight: Tensor) -> Tensor:
+    """For a kernel of one pixel: the clip is an image with a row for each frame."""
+    rows = video.movedim(1, -1).flatten(2, 3).movedim(-1, 1)
+    rows = F.conv2d(rows, weight[..., 0], layer.bias, 1, (int(layer.padding[0]), 0), 1, layer.groups)
+    return rows.movedim(1, -1).unflatten(2, video.shape[3:]).movedim(-1, 1)
+
+
+def depthwise_by_frames(layer: nn.Conv3d, video: Tensor, weight: Tensor) -> Tensor:
+    return DepthwiseByFrames.apply(video, weight.to(video.dtype), layer.stride, layer.padding)
+
+
+def depthwise_in_triton(layer: nn.Conv3d, video: Tensor, weight: Tensor) -> Tensor:
+    from road_aar.models.convolutions.depthwise_cuda import DepthwiseInTriton  # Triton comes with torch on Linux only
+
+    return DepthwiseInTriton.apply(video, weight, layer.bias, layer.stride[1])

@@ -1,0 +1,64 @@
+"""A `Conv3d` that runs on the fastest of its kernels. Its weights are the same, and its results up to rounding."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from road_aar.models.convolutions.kernels import Kernel, kernels_for
+from road_aar.models.convolutions.timing import fastest
+
+_WORTH_TIMING = 2**19  # values in the input or the output. Smaller layers take the first kernel
+
+
+def use_tuned_convolutions(network: nn.Module) -> None:
+    """Replace the 3-D convolutions inside `network` that keep the number of frames."""
+    for module in list(network.modules()):
+        for name, layer in module.named_children():
+            if type(layer) is not nn.Conv3d or layer.dilation != (1, 1, 1) or layer.padding_mode != "zeros":
+                continue
+            if layer.stride[0] == 1 and 2 * int(layer.padding[0]) + 1 == layer.kernel_size[0]:
+                setattr(module, name, TunedConv3d(layer))
+
+
+def is_traced(video: Tensor) -> bool:
+    """Whether it is a stand-in without values, as in export or in a count of operations."""
+    return type(video) is not Tensor or video.is_meta or torch.compiler.is_compiling()
+
+
+class TunedConv3d(nn.Conv3d):
+    """Takes over the weights of `layer`. The first input of each shape times the kernels, with their gradients."""
+
+    def __init__(self, layer: nn.Conv3d) -> None:
+        names = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "groups")
+        super().__init__(**{name: getattr(layer, name) for name in names}, device="meta")
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, video: Tensor) -> Tensor:
+        learning = torch.is_grad_enabled() and (video.requires_grad or self.weight.requires_grad)
+        kernels = kernels_for(self, video.device, learning=learning)
+        values = video.numel() * max(1, self.out_channels // self.in_channels)
+        if is_traced(video) or len(kernels) == 1 or values < _WORTH_TIMING:
+            return kernels[0](self, video, self.weight)
+        task = (
+            f"{'train' if learning else 'run'} {self.extra_repr()} on {tuple(video.shape)} in {self.dtype_for(video)}"
+        )
+        by_name = {kernel.__name__: kernel for kernel in kernels}
+        trials = {name: partial(self._trial, kernel, video, learning) for name, kernel in by_name.items()}
+        return by_name[fastest(task, trials, video.device)](self, video, self.weight)
+
+    @staticmethod
+    def dtype_for(video: Tensor) -> torch.dtype:
+        """The type that a convolution of `video` computes in."""
+        device = "cuda" if video.is_cuda else "cpu"
+        return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else video.dtype
+
+    def _trial(self, kernel: Kernel, video: Tensor, learning: bool) -> list[Tensor]:
+        """Runs a kernel on a graph of its own, which activation checkpointing does not see."""
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
+            inputs = [each.detach().requires_grad_(learning) for each in (video, self.weight)]
+            result = kernel(self, *inputs)
+        if not learning:
+            return [result]
+        with torch.autocast(video.device.type, enabled=False):
+            return [result.detach(), *torch.autograd.grad(result, inputs, result.detach())]
