@@ -63,10 +63,17 @@ def train(
 
 
 def predict(
-    model: Place, data: Place, split: str, *, precision: str = "auto", **options: Unpack[DataOptions]
+    model: Place,
+    data: Place,
+    split: str,
+    *,
+    windows: str | int = "all",
+    precision: str = "auto",
+    **options: Unpack[DataOptions],
 ) -> Scores:
-    """One model's scores for a split."""
-    return predicting.predict(model_file(user_path(model)), _dataset(data, **options), split, precision=precision)
+    """One model's scores for a split. `windows` is "all", "middle", or how many of a clip's windows to average."""
+    path, dataset = model_file(user_path(model)), _dataset(data, **options)
+    return predicting.predict(path, dataset, split, sampling=windows, precision=precision)
 
 
 def fuse(

@@ -34,7 +34,7 @@ GROUPS = [name for name in TACO_LABELS.classes if name.endswith("+")]
 
 @torch.inference_mode()
 def probabilities(model: VideoModel, samples: TrackSamples) -> np.ndarray:
-    batches = torch.from_numpy(samples.tables).float().split(64)
+    batches = torch.from_numpy(samples.tables)[:, None].float().split(64)
     return torch.cat([model(None, batch).activities for batch in batches]).sigmoid().numpy()
 
 

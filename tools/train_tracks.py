@@ -8,18 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from road_aar.config.video import Config, TrainConfig
 from road_aar.data.readers.base import FPS
 from road_aar.labels.space import TACO_LABELS
-from road_aar.models.backbones.tracks import mirrored
+from road_aar.models.backbones.track_features import mirrored
 from road_aar.models.build import build_model
 from road_aar.models.card import Lineage
+from road_aar.models.heads.base import Prediction
 from road_aar.models.saved import save_model
 from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices, resources
-from road_aar.simulation.track_samples import NO_ACTIVITY, NO_TRACK, TrackSamples, simulate_tracks
+from road_aar.simulation.track_samples import NO_ACTIVITY, NO_DETECTION, TrackSamples, simulate_tracks
 from road_aar.simulation.traffic import Ranges
 from road_aar.storage.run_folder import BUILT_IN_MODELS
 from road_aar.training.optimizers import build_optimisers, learning_rate
@@ -35,7 +37,7 @@ SETTINGS = {
     "train": {"epochs": 10, "lr": 1e-4, "weight_decay": 0.0, "schedule": "one_cycle", "windows": 1},
     "cache": {"features": True},
 }
-BATCH = 128
+TRAINING = Ranges(jitter=(0.35, 1.15), flaws=(0, 1), leniency=(0, 1))
 
 
 def simulate(count: int, stream: int, ranges: Ranges) -> TrackSamples:
@@ -45,45 +47,28 @@ def simulate(count: int, stream: int, ranges: Ranges) -> TrackSamples:
         return TrackSamples(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def train(model: VideoModel, samples: TrackSamples, epochs: int, seed: int) -> None:
-    """The simulator knows each track's class, so both the tracks and the clips are supervised."""
-    cpu = torch.device("cpu")
-    precision = devices.choose_precision("auto", cpu)
-    rng, settings = (
-        np.random.default_rng(seed),
-        TrainConfig(lr=4e-3, weight_decay=0.05, muon=True, schedule="one_cycle"),
-    )
-    optimisers = build_optimisers(model, settings).values()
-    counts, mirror = (
-        (samples.of_tracks != NO_TRACK).sum(1),
-        torch.tensor([*TACO_LABELS.mirror_columns, NO_ACTIVITY, NO_TRACK]),
-    )
-    steps, start = len(counts) // BATCH, time.perf_counter()
+def train(model: VideoModel, samples: TrackSamples, epochs: int, batch_size: int, seed: int) -> None:
+    """The simulator knows each detection's class, so both the tracks and the clips are supervised."""
+    device = devices.set_up(model)
+    precision = devices.choose_precision("auto", device)
+    rng = np.random.default_rng(seed)
+    settings = TrainConfig(lr=4e-3, weight_decay=0.05, muon=True, schedule="one_cycle")
+    optimisers = build_optimisers(model.to(device), settings).values()
+    stored = [torch.from_numpy(each).to(device) for each in samples]
+    mirror = torch.tensor([*TACO_LABELS.mirror_columns, NO_ACTIVITY, NO_DETECTION], device=device)
+    counts = (samples.of_detections != NO_DETECTION).any(2).sum(1)
+    steps, start = len(counts) // batch_size, time.perf_counter()
     for epoch in range(epochs):
         # Clips with about as many tracks share a batch, which then needs little padding.
-        batches = np.argsort(counts + rng.normal(0, 2, len(counts)))[: steps * BATCH].reshape(steps, BATCH)
-        sums = torch.zeros(2)
+        batches = np.argsort(counts + rng.normal(0, 1, len(counts)))[: steps * batch_size].reshape(steps, batch_size)
+        sums = torch.zeros(2, device=device)
         for step, rows in enumerate(rng.permutation(batches)):
-            most = counts[rows].max() // 4 * 4 + 3  # few shapes, since each needs kernels of its own
-            flip = torch.from_numpy(rng.random(BATCH) < 0.5)
-            tables = torch.from_numpy(samples.tables[rows, : 1 + most]).float()
-            of_tracks, of_clips = (
-                torch.from_numpy(samples.of_tracks[rows, :most]).long(),
-                torch.from_numpy(samples.of_clips[rows]),
-            )
-            tables[flip], of_tracks[flip], of_clips[flip] = (
-                mirrored(tables[flip]),
-                mirror[of_tracks[flip]],
-                of_clips[flip][:, mirror[:-2]],
-            )
-            with devices.autocast(precision, cpu):
-                prediction = model(None, tables)
-            nothing = (1 - prediction.tracks.exp().sum(2, keepdim=True)).clamp(min=1e-6).log()
-            by_track = F.nll_loss(
-                torch.cat([prediction.tracks, nothing], 2).mT, of_tracks, ignore_index=NO_TRACK, reduction="sum"
-            )
-            by_clip = F.binary_cross_entropy_with_logits(prediction.activities, of_clips.float(), reduction="sum")
-            losses = torch.stack([by_track, by_clip]) / BATCH
+            most, index = counts[rows].max() // 4 * 4 + 3, torch.from_numpy(rows).to(device)
+            tables, of_detections, of_clips = (each[index] for each in stored)
+            batch = _augmented(tables[:, : 1 + most].float(), of_detections[:, :most].long(), of_clips, mirror)
+            with devices.autocast(precision, device):
+                prediction = model(None, batch[0][:, None])
+            losses = _losses(prediction, *batch[1:])
             losses.sum().backward()
             sums += losses.detach() / steps
             for optimiser in optimisers:
@@ -91,29 +76,49 @@ def train(model: VideoModel, samples: TrackSamples, epochs: int, seed: int) -> N
                     group["lr"] = learning_rate(settings, (epoch * steps + step + 0.5) / (epochs * steps))
                 optimiser.step()
                 optimiser.zero_grad()
-        print(
-            f"epoch {epoch + 1}: tracks {sums[0]:.2f}, clips {sums[1]:.2f}, {time.perf_counter() - start:.0f} s",
-            flush=True,
-        )
+        seconds = time.perf_counter() - start
+        print(f"epoch {epoch + 1}: tracks {sums[0]:.2f}, clips {sums[1]:.2f}, {seconds:.0f} s", flush=True)
+
+
+def _augmented(tables: Tensor, of_detections: Tensor, of_clips: Tensor, mirror: Tensor) -> tuple[Tensor, ...]:
+    """Mirrors half of the clips, and drops up to a tenth of each clip's detections."""
+    flip, share = torch.rand(2, len(tables), 1, 1, device=tables.device)
+    flip, is_dropped = flip < 0.5, torch.rand_like(of_detections, dtype=torch.float) < 0.1 * share**2
+    tables = torch.where(flip[..., None], mirrored(tables), tables)
+    tables[:, 1:] *= ~is_dropped[..., None]
+    of_detections = torch.where(flip, mirror[of_detections], of_detections).masked_fill(is_dropped, NO_DETECTION)
+    return tables, of_detections, torch.where(flip[:, 0], of_clips[:, mirror[:-2]], of_clips)
+
+
+def _losses(prediction: Prediction, of_detections: Tensor, of_clips: Tensor) -> Tensor:
+    """The cross-entropy of the tracks, and that of the clips. A track that jumps between agents is partly each."""
+    assert prediction.tracks is not None
+    of_tracks = prediction.tracks[:, 0]
+    nothing = (1 - of_tracks.exp().sum(2, keepdim=True)).clamp(min=1e-6).log()
+    log_probabilities = torch.cat([of_tracks, nothing], 2).gather(2, of_detections.clamp(min=0))
+    present = of_detections != NO_DETECTION
+    by_track = -(log_probabilities * present / present.sum(2, keepdim=True).clamp(min=2)).sum()
+    by_clip = F.binary_cross_entropy_with_logits(prediction.activities, of_clips.float(), reduction="sum")
+    return torch.stack([by_track, by_clip]) / len(of_clips)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--clips", type=int, default=120_000)
-    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--out", type=Path, default=BUILT_IN_MODELS["tracks"])
     arguments = parser.parse_args()
-    samples = simulate(arguments.clips, 0, Ranges())
-    write_model(samples, arguments.epochs, arguments.seed, arguments.out)
+    samples = simulate(arguments.clips, 0, TRAINING)
+    write_model(samples, arguments.epochs, arguments.batch_size, arguments.seed, arguments.out)
 
 
-def write_model(samples: TrackSamples, epochs: int, seed: int, out: Path) -> None:
+def write_model(samples: TrackSamples, epochs: int, batch_size: int, seed: int, out: Path) -> None:
     torch.manual_seed(seed)
     model = build_model(Config.from_layers("tracks", SETTINGS))
-    devices.set_up(model)
     torch.set_float32_matmul_precision("medium")  # Muon's products, in bfloat16 on hardware that has it
-    train(model, samples, epochs, seed)
+    train(model, samples, epochs, batch_size, seed)
     frequencies = dict(zip(TACO_LABELS.classes, samples.of_clips.mean(0).tolist(), strict=True))
     save_model(model, out, Lineage(frequencies=frequencies, seconds=SECONDS, fps=FPS), epochs)
 

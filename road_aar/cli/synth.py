@@ -30,6 +30,7 @@ def add_command(commands: options.Commands) -> None:
         "--size", type=int, nargs=2, default=write_dataset.SIZE, metavar=("H", "W"), help="default: %(default)s"
     )
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--streets", action="store_true", help="draw random junctions and traffic, from a dashcam")
     parser.add_argument("--videos", action="store_true", help="also write the clips as MP4 files, with a CSV")
 
 
@@ -42,6 +43,7 @@ def synth(arguments: Namespace) -> None:
         frames=arguments.frames,
         size=tuple(arguments.size),
         seed=arguments.seed,
+        streets=arguments.streets,
     )
     data = write_videos(dataset) if arguments.videos else arguments.out
     counts = ", ".join(f"{len(dataset.ids(split))} {split}" for split in SPLITS)

@@ -1,6 +1,7 @@
 """Who does each activity: a track model's verdict on each track of a segment."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,12 +11,11 @@ from road_aar.data.readers.base import Source
 from road_aar.inference.engine import Decoded
 from road_aar.inference.recognition import Agent, Box
 from road_aar.inference.segments import Segment, positions
-from road_aar.models.backbones.tracks import TrackBackbone
+from road_aar.models.backbones.tracks import Tracking
 from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices
 from road_aar.tracks.detections import SCORE
-from road_aar.tracks.detector import load_detector
-from road_aar.tracks.from_frames import distinct_places, tracks_in, without_padding
+from road_aar.tracks.from_frames import distinct_places, without_padding
 from road_aar.tracks.mot_file import GivenTracks
 from road_aar.tracks.pixels import PixelScale
 from road_aar.tracks.track_table import as_table
@@ -28,8 +28,8 @@ type Found = tuple[np.ndarray, dict[str, list[Agent]]]
 
 class AgentFinder:
     def __init__(self, model: VideoModel, seconds: float, precision: str, device: torch.device) -> None:
-        assert isinstance(model.backbone, TrackBackbone)
-        self.seen, self.classes, self.detector = model.config.input, model.config.classes, model.backbone.detector
+        self.tracking = cast(Tracking, model.backbone.stages[0])
+        self.seen, self.classes = model.config.input, model.config.classes
         self.model, self.seconds, self.precision, self.device = model.eval().to(device), seconds, precision, device
 
     def find(self, clip: Clip, block: Sequence[Segment], decoded: Decoded, given: GivenTracks | None) -> list[Found]:
@@ -45,20 +45,22 @@ class AgentFinder:
         places, scale = distinct_places(window), self._scale(source)
         shown = positions(source, segment, self.seconds, self.seen.window, "all")[0][places]
         if given:
-            tracks = given.at(shown, without_padding(window, places), scale)
+            sets = [given.at(shown, without_padding(window, places), scale)]
         else:
             with devices.autocast(self.precision, self.device):
-                tracks = tracks_in(window, load_detector(self.detector), self.device)
-        prediction = self.model(None, torch.from_numpy(as_table(tracks))[None].to(self.device))
-        of_tracks = prediction.tracks[0, : len(tracks.boxes), self.model.own].exp().cpu().numpy()
-        is_agent = of_tracks >= np.maximum(_LEAST_PROBABILITY, _LEAST_SHARE * of_tracks.max(0, initial=0))
+                sets = self.tracking.tracks_in(window)
+        prediction = self.model(None, torch.from_numpy(np.stack(list(map(as_table, sets))))[None].to(self.device))
+        of_tracks = prediction.tracks[0][..., self.model.own].exp().cpu().numpy()  # (sets, tracks, classes)
+        # A class takes its agents from one set of tracks: that which is surest of it.
+        is_agent = of_tracks >= np.maximum(_LEAST_PROBABILITY, _LEAST_SHARE * of_tracks.max((0, 1)))
+        is_agent &= np.arange(len(sets))[:, None, None] == of_tracks.max(1).argmax(0)
         agents: dict[str, list[Agent]] = {}
-        for boxes, scores, chosen in zip(tracks.boxes, of_tracks.tolist(), is_agent, strict=True):
+        for number, track, column in np.argwhere(is_agent):
+            boxes = sets[number].boxes[track]
             found = boxes[:, SCORE] > 0
             table = np.column_stack([source.times[shown[found]].round(3), scale.to_pixels(boxes[found]).round(1)])
-            path = [Box(*row) for row in table.tolist()]
-            for column in np.flatnonzero(chosen):
-                agents.setdefault(self.classes[column], []).append(Agent(scores[column], path))
+            agent = Agent(float(of_tracks[number, track, column]), [Box(*row) for row in table.tolist()])
+            agents.setdefault(self.classes[column], []).append(agent)
         return prediction.activities[0, self.model.own].sigmoid().cpu().numpy(), agents
 
     def _scale(self, source: Source) -> PixelScale:

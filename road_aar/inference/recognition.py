@@ -77,7 +77,7 @@ class Recognition:
         return sorted(found, reverse=True)
 
     def _sighting_as_json(self, sighting: Sighting) -> dict[str, Any]:
-        agents = [{"score": score, "boxes": [box._asdict() for box in boxes]} for score, boxes in self.agents(sighting)]
+        agents = [{"score": score, "boxes": list(map(list, boxes))} for score, boxes in self.agents(sighting)]
         return sighting._asdict() | {"description": sighting.description, "agents": agents}
 
     def as_json(self, sightings: list[Sighting]) -> dict[str, Any]:

@@ -5,15 +5,19 @@ Axes: T frames, N boxes.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from road_aar.data.readers.frames import MASK_SIZE, Size
-from road_aar.simulation.scene import CROSSING, PAVEMENT_EDGE, ROAD_EDGE, Camera, Scene
+from road_aar.simulation.scene import Scene
+from road_aar.simulation.streets import PAVEMENT, Streets
+from road_aar.simulation.world import Camera
 
 _SUPERSAMPLING = 2
-_MAP_REACH, _MAP_SCALE = 64, 4  # metres from the centre; pixels per metre
+_MAP_SCALE = 4  # pixels per metre
+_SURFACES = ("grass", "pavement", "road", "paint")
 _NEAR = 1.0
 _DARK, _SKIN = (25, 25, 30), (235, 195, 165)
 # Each agent is a stack of boxes: length, width, bottom, top, and a colour unless it is the agent's own.
@@ -33,12 +37,13 @@ def render(scene: Scene, size: Size) -> Iterator[tuple[Image.Image, Image.Image]
     height, width = (_SUPERSAMPLING * side for side in size)
     focal = width / 2 / np.tan(scene.camera.field_of_view / 2)
     horizon = round(scene.camera.horizon * height)
-    ground = _ground_map(scene)
+    reach = 64 if np.abs(scene.camera.track).max() < 20 else 160  # metres from the centre that the ground is drawn
+    ground = _ground_map(scene, reach)
     corners, distances, inks = _boxes(scene)
     faces, shown = _project(corners, scene.camera, focal, (width / 2, horizon))
     for t in range(len(faces)):
         picture = Image.new("RGBA", (width, height), _ink(scene.palette["sky"], 255))
-        view = _ground_view(scene.camera, t, focal, width)
+        view = _ground_view(scene.camera, t, focal, width, reach)
         grass = _ink(scene.palette["grass"], 255)
         below = ground.transform((width, height - horizon), Image.Transform.PERSPECTIVE, view, fillcolor=grass)
         picture.paste(below, (0, horizon))
@@ -66,32 +71,42 @@ def _ink(colour: np.ndarray, background: int) -> tuple[int, ...]:
     return (*np.clip(colour, 0, 255).astype(int).tolist(), background)
 
 
-def _ground_map(scene: Scene) -> Image.Image:
-    """The junction from above. It is the same under a flip or a quarter turn."""
-    side = 2 * _MAP_REACH * _MAP_SCALE
-    ground = Image.new("RGBA", (side, side), _ink(scene.palette["grass"], 255))
-
-    def paint(surface: str, across: tuple[float, float], along: tuple[float, float]) -> None:
-        ink = _ink(scene.palette[surface], 0)
-        for spans in ((across, along), (across, (-along[1], -along[0]))):
-            for xs, ys in (spans, spans[::-1]):
-                left, right, top, bottom = (round((value + _MAP_REACH) * _MAP_SCALE) for value in (*xs, *ys))
-                ground.paste(ink, (left, top, right, bottom))
-
-    paint("pavement", (-PAVEMENT_EDGE, PAVEMENT_EDGE), (0, _MAP_REACH))
-    paint("road", (-ROAD_EDGE, ROAD_EDGE), (0, _MAP_REACH))
-    paint("paint", (-0.25, 0.25), (PAVEMENT_EDGE, _MAP_REACH))
-    for stripe in np.linspace(-3.5, 3.5, 5):
-        paint("paint", (stripe - 0.5, stripe + 0.5), (CROSSING - 1, CROSSING + 1))
-    return ground
+def _ground_map(scene: Scene, reach: int) -> Image.Image:
+    """The streets from above, in the scene's colours."""
+    ground = Image.fromarray(_surfaces(scene.streets, reach)).copy()
+    ground.putpalette(
+        [each for name in _SURFACES for each in _ink(scene.palette[name], 255 * (name == "grass"))], "RGBA"
+    )
+    return ground.convert("RGBA")
 
 
-def _ground_view(camera: Camera, t: int, focal: float, width: int) -> list[float]:
+@lru_cache(maxsize=1)
+def _surfaces(streets: Streets, reach: int) -> np.ndarray:
+    """For each pixel of the map, its place in `_SURFACES`."""
+    axis = (np.arange(2 * reach * _MAP_SCALE) + 0.5) / _MAP_SCALE - reach
+    points = np.stack(np.meshgrid(axis, axis), -1)
+    surfaces = np.zeros(points.shape[:2], np.uint8)
+    for arm in streets.arms:
+        (along, across), edge, mouth = (
+            streets.along_and_across(arm, points),
+            streets.half_widths[arm],
+            streets.mouths[arm],
+        )
+        is_stripe = (abs(along - mouth) < 1) & ((across + 0.5) % 1.75 < 1) & (across < edge - 0.5) & streets.is_junction
+        is_line = (across < 0.25) & (along > (mouth + 2.3) * streets.is_junction)
+        surface = (along > -edge) * (
+            (across < edge + PAVEMENT).astype(np.uint8) + (across < edge) + (is_stripe | is_line)
+        )
+        np.maximum(surfaces, surface, out=surfaces)
+    return surfaces
+
+
+def _ground_view(camera: Camera, t: int, focal: float, width: int, reach: int) -> list[float]:
     """The homography from a pixel below the horizon to the ground map, in Pillow's form."""
     sin, cos = np.sin(camera.yaw[t]), np.cos(camera.yaw[t])
     # Rows are (right, ahead, 1) on the ground, up to scale. The small offset keeps the horizon finite.
     rays = np.array([[camera.height, 0, -camera.height * width / 2], [0, 0, camera.height * focal], [0, 1, 1e-3]])
-    x, y = camera.track[t] + _MAP_REACH
+    x, y = camera.track[t] + reach
     matrix = np.diag([_MAP_SCALE, _MAP_SCALE, 1]) @ np.array([[cos, sin, x], [-sin, cos, y], [0, 0, 1]]) @ rays
     return (matrix / matrix[2, 2]).ravel()[:8].tolist()
 
@@ -107,6 +122,7 @@ def _boxes(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         for *extent, colour in _PARTS[agent.kind]:
             scaled = tuple(agent.scale * np.array(extent))
             boxes.append((agent.track, agent.heading, scaled, (*(colour or agent.colour), 0)))
+    boxes = boxes or [(-1000 * still, still, (0, 0, 0, 0), (0, 0, 0, 0))]  # an empty street: one box, out of sight
     tracks, headings = (np.stack([box[part] for box in boxes], 1)[:, :, None] for part in (0, 1))
     length, width, bottom, top = np.array([box[2] for box in boxes]).T[..., None]
     forward, right, up = _CORNERS.T

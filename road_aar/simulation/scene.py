@@ -10,31 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from road_aar.labels.atomic_activities import CORNERS, EGO_ACTIONS, ROADS, Activity
-from road_aar.simulation.streets import right_of
+from road_aar.simulation.streets import PAVEMENT, Streets, right_of
+from road_aar.simulation.world import Agent, Camera
 
-ROAD_EDGE = 4.5  # from a road's centre line
-CROSSING = 6.2  # of a pedestrian crossing from the junction's centre
-PAVEMENT_EDGE = 8.5
+_ROAD_EDGE = 4.5  # from a road's centre line
+_CROSSING = 6.2  # of a pedestrian crossing from the junction's centre
+_PAVEMENT_EDGE = _ROAD_EDGE + PAVEMENT
 _LANE = 2.2
 _FAR = 60.0
-
-
-@dataclass
-class Agent:
-    kind: str  # C, K or P
-    track: np.ndarray  # (frames, 2)
-    heading: np.ndarray  # (frames, 2) unit vectors
-    colour: np.ndarray  # RGB
-    scale: float
-
-
-@dataclass
-class Camera:
-    track: np.ndarray  # (frames, 2)
-    yaw: np.ndarray  # (frames,) radians, positive to the right
-    height: float
-    field_of_view: float  # radians, horizontal
-    horizon: float  # as a share of the frame's height
+_CROSSROADS = Streets(np.array(list(ROADS.values())), np.full(4, _ROAD_EDGE), np.full(4, _CROSSING), [0, 1, 2, 3])
 
 
 @dataclass
@@ -44,6 +28,7 @@ class Scene:
     buildings: np.ndarray  # (n, 8): x, y, width, depth, height and RGB
     palette: dict[str, np.ndarray]
     camera: Camera
+    streets: Streets
 
     @property
     def agents(self) -> list[Agent]:
@@ -62,7 +47,9 @@ def make_scene(activities: Sequence[Activity], ego: int, frames: int, rng: np.ra
             midway = 0.5 + 0.24 * (early if group else -early)
         move = _walk if kind == "P" else _drive
         parties.append(move(activity, int(rng.integers(2, 4)) if group else 1, time - midway, rng))
-    return Scene(parties, _bystanders(frames, rng), _buildings(rng), _palette(rng), _camera(ego, time, rng))
+    return Scene(
+        parties, _bystanders(frames, rng), _buildings(rng), random_palette(rng), _camera(ego, time, rng), _CROSSROADS
+    )
 
 
 def _agent(kind: str, track: np.ndarray, heading: np.ndarray, rng: np.random.Generator) -> Agent:
@@ -75,8 +62,8 @@ def _drive(activity: Activity, count: int, time: np.ndarray, rng: np.random.Gene
     """Vehicles in single file, whose middle passes the junction's centre at time 0."""
     inward, outward = -np.array(ROADS[activity.origin]), np.array(ROADS[activity.destination])
     lane = _LANE + rng.uniform(-0.4, 0.4)
-    enter = lane * right_of(inward) - CROSSING * inward
-    leave = lane * right_of(outward) + CROSSING * outward
+    enter = lane * right_of(inward) - _CROSSING * inward
+    leave = lane * right_of(outward) + _CROSSING * outward
     corner = enter + inward * np.dot(leave - enter, inward) * (0.5 if inward @ outward else 1)
     u = np.linspace(0, 1, 13)[:, None]
     bend = (1 - u) ** 2 * enter + 2 * u * (1 - u) * corner + u**2 * leave
@@ -94,7 +81,7 @@ def _drive(activity: Activity, count: int, time: np.ndarray, rng: np.random.Gene
 
 def _walk(activity: Activity, count: int, time: np.ndarray, rng: np.random.Generator) -> list[Agent]:
     """People who wait at one corner, are midway across the road at time 0, and stop at the next corner."""
-    start, end = (CROSSING * np.array(CORNERS[place]) for place in (activity.origin, activity.destination))
+    start, end = (_CROSSING * np.array(CORNERS[place]) for place in (activity.origin, activity.destination))
     forward = (end - start) / np.linalg.norm(end - start)
     track = start + (end - start) * np.clip(0.5 + time / rng.uniform(0.7, 0.95), 0, 1)[:, None]
     side = right_of(forward) * rng.choice([-1, 1])
@@ -107,7 +94,7 @@ def _bystanders(frames: int, rng: np.random.Generator) -> list[Agent]:
     agents = []
     for kind in rng.choice(["C", "P"], rng.integers(0, 5)):
         road = np.array(ROADS[rng.choice(["Z2", "Z3", "Z4"])])
-        kerb = rng.choice([-1, 1]) * (ROAD_EDGE + (1.0 if kind == "C" else rng.uniform(1, 3.5)))
+        kerb = rng.choice([-1, 1]) * (_ROAD_EDGE + (1.0 if kind == "C" else rng.uniform(1, 3.5)))
         position = road * rng.uniform(10, 22) + right_of(road) * kerb
         agents.append(_agent(str(kind), np.tile(position, (frames, 1)), road, rng))
     return agents
@@ -117,16 +104,16 @@ def _buildings(rng: np.random.Generator) -> np.ndarray:
     """Blocks beyond the cross street, where they hide no road."""
     rows = []
     for side in (-1, 1):
-        edge = PAVEMENT_EDGE + rng.uniform(1, 4)
+        edge = _PAVEMENT_EDGE + rng.uniform(1, 4)
         for width, depth, height in rng.uniform((8, 8, 5), (18, 14, 14), (2, 3)):
-            front = PAVEMENT_EDGE + rng.uniform(1, 5)
+            front = _PAVEMENT_EDGE + rng.uniform(1, 5)
             colour = rng.uniform(90, 190) + rng.uniform(-25, 25, 3)
             rows.append([side * (edge + width / 2), front + depth / 2, width, depth, height, *colour])
             edge += width + rng.uniform(0, 5)
     return np.array(rows)
 
 
-def _palette(rng: np.random.Generator) -> dict[str, np.ndarray]:
+def random_palette(rng: np.random.Generator) -> dict[str, np.ndarray]:
     light = rng.uniform(0.75, 1.15)
     colours = {
         "sky": (160, 190, 220),

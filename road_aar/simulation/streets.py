@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+PAVEMENT = 4.0  # its width
 _FAR = 250.0
 _BEND = np.linspace(0, 1, 9)[:, None]
 
@@ -33,7 +34,7 @@ class Route:
         return step / (np.hypot(*step.T)[:, None] + 1e-9)
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Streets:
     outward: np.ndarray  # (4, 2): each arm's direction from the centre
     half_widths: np.ndarray  # (4,)
@@ -43,6 +44,10 @@ class Streets:
     @property
     def is_junction(self) -> bool:
         return len(self.arms) > 2
+
+    def along_and_across(self, arm: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where points, (..., 2), are: how far out along an arm, and how far from its centre line."""
+        return points @ self.outward[arm], np.abs(points @ right_of(self.outward[arm]))
 
     def lane(self, arm: int, rng: np.random.Generator, place: float | None = None) -> float:
         """A lane's offset from its arm's centre line. `place` runs from the inner lane, 0, to the outer, 1."""

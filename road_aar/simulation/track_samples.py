@@ -7,14 +7,14 @@ import numpy as np
 from road_aar.labels.atomic_activities import CLASSES, COLUMN
 from road_aar.simulation.detecting import observe
 from road_aar.simulation.traffic import Ranges, random_world
-from road_aar.tracks.track_table import MAX_TRACKS, as_table, follow
+from road_aar.tracks.track_table import MAX_TRACKS, STEPS, as_table, follow, frames_of_steps
 
-NO_ACTIVITY, NO_TRACK = len(CLASSES), -1
+NO_ACTIVITY, NO_DETECTION = len(CLASSES), -1
 
 
 class TrackSamples(NamedTuple):
-    tables: np.ndarray  # (clips, 1 + MAX_TRACKS, STEPS, CHANNELS) float16
-    of_tracks: np.ndarray  # (clips, MAX_TRACKS): each track's class, NO_ACTIVITY or NO_TRACK
+    tables: np.ndarray  # (clips, 1 + MAX_TRACKS, STEPS, COLUMNS) float16
+    of_detections: np.ndarray  # (clips, MAX_TRACKS, STEPS): each detection's class, NO_ACTIVITY or NO_DETECTION
     of_clips: np.ndarray  # (clips, 64) bool
 
 
@@ -31,8 +31,8 @@ def _clip(rng: np.random.Generator, ranges: Ranges) -> tuple[np.ndarray, np.ndar
     tracks = follow(seen.detections, seen.motion)
     classes = np.array([*(COLUMN[name] if name else NO_ACTIVITY for name in seen.activities), NO_ACTIVITY])
     starts = np.cumsum([0, *map(len, seen.agents)])[:-1]
-    of_detections = classes[np.concatenate(seen.agents)]
-    of_tracks = np.full(MAX_TRACKS, NO_TRACK, np.int8)
-    for index, rows in enumerate(tracks.rows):  # a track that jumps between agents takes its commonest class
-        of_tracks[index] = np.bincount(of_detections[(rows + starts)[rows >= 0]]).argmax()
-    return as_table(tracks).astype(np.float16), of_tracks, np.isin(np.arange(len(CLASSES)), classes)
+    of_rows = np.append(classes[np.concatenate(seen.agents)], NO_DETECTION)
+    by_frame = of_rows[np.where(tracks.rows >= 0, tracks.rows + starts, -1)]
+    of_detections = np.full((MAX_TRACKS, STEPS), NO_DETECTION, np.int8)
+    of_detections[: len(by_frame)] = np.take_along_axis(by_frame, frames_of_steps(tracks), 1)
+    return as_table(tracks).astype(np.float16), of_detections, np.isin(np.arange(len(CLASSES)), classes)

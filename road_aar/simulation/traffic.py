@@ -1,11 +1,11 @@
 """Random traffic on random streets: who moves where, what the ego does, and which activities that makes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from road_aar.simulation.scene import Agent, Camera
 from road_aar.simulation.streets import Route, Streets, random_streets
+from road_aar.simulation.world import Camera, World
 
 _STOP_LINE = 4.0  # metres before a pedestrian crossing, where a waiting vehicle's middle is
 _SPEEDS = {"C": (3.0, 12.0), "K": (2.5, 11.0), "P": (0.9, 2.4)}  # metres a second
@@ -15,7 +15,7 @@ _COUNTED_METRES = 2.5  # that a pedestrian must walk on the road
 
 @dataclass(frozen=True)
 class Ranges:
-    """What a world's settings are drawn from. The defaults are those that `tracks` trains on."""
+    """What a world's settings are drawn from. The defaults have clear footage and strict labels."""
 
     half_width: tuple[float, float] = (3.3, 12.0)
     skew: float = 30  # degrees
@@ -23,39 +23,21 @@ class Ranges:
     field_of_view: tuple[float, float] = (52, 128)  # degrees
     seconds: tuple[float, float] = (3.5, 18)
     plain_roads: float = 0.15  # their share
-
-
-@dataclass
-class World:
-    streets: Streets
-    camera: Camera
-    times: np.ndarray  # (frames,) seconds
-    agents: list[Agent] = field(default_factory=list)
-    routes: list[str | None] = field(default_factory=list)  # such as Z1-Z4, for each agent that crosses the junction
-    signs: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # x, y and height
-
-    def add(
-        self, kind: str, track: np.ndarray, heading: np.ndarray, route: str | None, rng: np.random.Generator
-    ) -> None:
-        """An agent that would run into the ego is left out."""
-        track, heading = (np.broadcast_to(each, self.camera.track.shape) for each in (track, heading))
-        if np.hypot(*(track - self.camera.track).T).min() > (2.4 if kind == "C" else 1.3):
-            colour = rng.uniform(20, 190) + rng.normal(0, 30 if rng.random() < 0.3 else 6, 3)
-            scale = rng.uniform(1.35, 2.1) if kind == "C" and rng.random() < 0.14 else rng.normal(1, 0.07)
-            self.agents.append(Agent(kind, track, heading, colour, scale))
-            self.routes.append(route)
+    jitter: tuple[float, float] = (1, 1)  # a factor on the noise of boxes, colours and scores. DETR's is about 0.6
+    flaws: tuple[float, float] = (0, 0)  # from 0 to 1: how often boxes are lost, merged, cut, doubled or false
+    leniency: tuple[float, float] = (0, 0)  # from 0 to 1: how little of a crossing the annotator needs to see
 
 
 def random_world(rng: np.random.Generator, frames: int, ranges: Ranges) -> World:
     streets = random_streets(rng, ranges.half_width, ranges.skew, rng.random() < ranges.plain_roads)
     shortest, longest = ranges.seconds
     times = np.linspace(0, shortest * (longest / shortest) ** rng.beta(1.6, 2.2), frames)
-    world, ego_passes = _with_ego(streets, times, ranges, rng)
+    world = _with_ego(streets, times, ranges, rng)
     if streets.is_junction:
         for _ in range(min(9, rng.poisson(2.3) + (rng.random() < 0.85))):
-            kind = rng.choice(["C", "K", "P"], p=[0.5, 0.22, 0.28])
+            kind = rng.choice(["C", "K", "P"], p=[0.46, 0.25, 0.29])
             count = 1 if rng.random() < 0.62 else 2 + min(4, rng.poisson(1.0 if kind == "P" else 0.6))
-            (_add_walkers if kind == "P" else _add_drivers)(world, str(kind), count, ego_passes, rng)
+            (_add_walkers if kind == "P" else _add_drivers)(world, str(kind), count, rng)
     else:
         _add_passing_traffic(world, rng)
     _add_bystanders(world, rng)
@@ -77,42 +59,52 @@ def _stopping(times: np.ndarray, place: float, rng: np.random.Generator) -> np.n
     return place - np.minimum(rng.uniform(0.4, 1.3) * left**2, 9 * left)
 
 
-def _with_ego(streets: Streets, times: np.ndarray, ranges: Ranges, rng: np.random.Generator) -> tuple[World, float]:
-    """Also gives the time at which the ego enters the junction, or the clip's end."""
+def _with_ego(streets: Streets, times: np.ndarray, ranges: Ranges, rng: np.random.Generator) -> World:
+    """A world that has no agents yet."""
     ways = [arm for arm in streets.arms if arm]
-    route = streets.vehicle_route(0, 2 if 2 in ways and rng.random() < 0.35 else int(rng.choice(ways)), rng)
-    if rng.random() < (0.4 if streets.is_junction else 0.08):
-        distances = _stopping(times, -rng.uniform(0.5, 4) - rng.exponential(2.5), rng)
-    elif not streets.is_junction:
-        distances = _travelled(times, rng.uniform(3, min(18, 150 / times[-1])), None, rng) - 60
+    way = 2 if 2 in ways and rng.random() < 0.35 else int(rng.choice(ways))
+    route = streets.vehicle_route(0, way, rng)
+    if rng.random() < (0.35 if streets.is_junction else 0.08):
+        is_inside = rng.random() < 0.12  # it waits for a gap in the oncoming traffic
+        place = rng.uniform(0, 0.35 * route.crossing) if is_inside else -rng.uniform(0.5, 4) - rng.exponential(2.5)
+        distances, way = _stopping(times, place, rng), 0
+    elif streets.is_junction:
+        distances = _through_junction(times, route.crossing, rng)
     else:
-        # It covers the way to the junction and much of that, at times after waiting at the line.
-        start, end = (
-            -rng.uniform(2, 6) - rng.exponential(6),
-            route.crossing * rng.uniform(0.2, 1.1) + rng.exponential(5),
-        )
-        if rng.random() < 0.12:  # the clip begins in the junction
-            start = rng.uniform(-2, 0.5 * route.crossing)
-            end = max(end, start + rng.uniform(3, 20))
-        sets_off = rng.uniform(-0.1, 0.7) * times[-1] if rng.random() < 0.4 else None
-        distances = _travelled(times, 1, sets_off, rng)
-        if sets_off is None and rng.random() < 0.3:  # it yields on the way
-            pause = np.exp(-(((times / times[-1] - rng.uniform(0.2, 0.7)) / rng.uniform(0.15, 0.35)) ** 2))
-            distances = (1 - pause).cumsum() * times[1]
-        distances = start + (distances - distances[0]) * min((end - start) / (np.ptp(distances) + 1e-6), 11)
+        distances = _travelled(times, rng.uniform(3, min(18, 150 / times[-1])), None, rng) - 60
     heading = route.heading(distances)
     yaw = np.unwrap(np.arctan2(*heading.T)) + rng.normal(0, 0.03) + rng.normal(0, 0.04) * np.sin(distances / 25)
     view = np.radians(rng.uniform(*ranges.field_of_view))
     camera = Camera(route.at(distances), yaw, rng.uniform(*ranges.camera_height), view, rng.normal(0.52, 0.06))
-    return World(streets, camera, times), float(times[np.searchsorted(distances[:-1], 0)])
+    enters, leaves = times[np.searchsorted(distances[:-1], (0, 0.7 * route.crossing))].tolist()
+    jitter, flaws, leniency = (rng.uniform(*each) for each in (ranges.jitter, ranges.flaws, ranges.leniency))
+    return World(streets, camera, times, jitter, flaws, leniency, way, enters, leaves)
 
 
-def _add_drivers(world: World, kind: str, count: int, ego_passes: float, rng: np.random.Generator) -> None:
+def _through_junction(times: np.ndarray, crossing: float, rng: np.random.Generator) -> np.ndarray:
+    """Distances of an ego that covers the way to the junction and much of the junction, at times with a wait."""
+    start, end = -rng.uniform(2, 6) - rng.exponential(6), crossing * rng.uniform(0.2, 1.1) + rng.exponential(5)
+    beginning = rng.random()
+    if beginning < 0.3:  # the clip begins on the near crossing, or in the junction
+        start = rng.uniform(-3, 0.55 * crossing)
+        end = start + rng.uniform(3, 25)
+    elif beginning < 0.45:  # a long clip may begin far up the road
+        start -= rng.uniform(0, 3 * times[-1])
+    sets_off = rng.uniform(-0.1, 0.7) * times[-1] if rng.random() < 0.35 else None
+    distances = _travelled(times, 1, sets_off, rng)
+    if sets_off is None and rng.random() < 0.4:  # it yields on the way
+        pause = np.exp(-(((times / times[-1] - rng.uniform(0.2, 0.8)) / rng.uniform(0.15, 0.35)) ** 2))
+        distances = (1 - pause).cumsum() * times[1]
+    return start + (distances - distances[0]) * min((end - start) / (np.ptp(distances) + 1e-6), 11)
+
+
+def _add_drivers(world: World, kind: str, count: int, rng: np.random.Generator) -> None:
     streets, times = world.streets, world.times
     origin, destination = rng.choice(streets.arms, 2, replace=False).tolist()
     speed = rng.uniform(*_SPEEDS[kind]) * (1 if (destination - origin) % 4 == 2 else 0.7)
     # When the first is in the middle of the junction. Most are there while the ego can still see it.
-    midway = rng.uniform(0.05, 1) * min(times[-1], ego_passes + (0.5 if origin == 0 else 3))
+    latest = world.ego_enters + 0.5 if origin == 0 and rng.random() < 0.7 else world.ego_leaves + 0.5
+    midway = rng.uniform(0, 1) * min(times[-1], latest) - rng.exponential(1) * (rng.random() < 0.15)
     waits = rng.random() < 0.3
     route = streets.vehicle_route(origin, destination, rng)
     for place in range(count):
@@ -126,18 +118,20 @@ def _add_drivers(world: World, kind: str, count: int, ego_passes: float, rng: np
             distances = _travelled(times, speed * rng.normal(1, 0.06), None, rng)
             distances += route.crossing / 2 - np.interp(midway, times, distances) - speed * max(0, midway - times[-1])
             midway += (5.5 if kind == "C" else 1.5) / speed + rng.exponential(0.9)
-        crosses = np.ptp(distances.clip(0, route.crossing)) >= _COUNTED_SHARE * route.crossing
+        crosses = (
+            np.ptp(distances.clip(0, route.crossing)) >= _COUNTED_SHARE * (1 - 0.8 * world.leniency) * route.crossing
+        )
         _add_on_route(world, kind, route, distances, f"Z{origin + 1}-Z{destination + 1}" if crosses else None, rng)
         if rng.random() < 0.5:
             route = streets.vehicle_route(origin, destination, rng)
 
 
-def _add_walkers(world: World, kind: str, count: int, ego_passes: float, rng: np.random.Generator) -> None:
+def _add_walkers(world: World, kind: str, count: int, rng: np.random.Generator) -> None:
     streets, times = world.streets, world.times
     arm, side = int(rng.choice(streets.arms)), int(rng.choice([-1, 1]))
     corners = (arm, (arm - 1) % 4)[::side]
     speed, spread = rng.uniform(*_SPEEDS[kind]) * (1.6 if rng.random() < 0.15 else 1), rng.uniform(0.5, 3)
-    moment = rng.uniform(0, 1) * min(times[-1], ego_passes + (0 if arm == 0 else 3))
+    moment = rng.uniform(0, 1) * min(times[-1], world.ego_enters if arm == 0 else world.ego_leaves)
     share, sets_off = rng.uniform(0.1, 0.9), rng.uniform(-2, 0.5 * times[-1]) if rng.random() < 0.25 else None
     for _ in range(count):
         route = streets.pedestrian_route(arm, side, rng)
@@ -146,7 +140,7 @@ def _add_walkers(world: World, kind: str, count: int, ego_passes: float, rng: np
             distances += share * route.crossing - np.interp(moment, times, distances) + rng.normal(0, spread)
         else:
             distances -= rng.uniform(0.3, 2.5)
-        crosses = np.ptp(distances.clip(0, route.crossing)) >= _COUNTED_METRES
+        crosses = np.ptp(distances.clip(0, route.crossing)) >= _COUNTED_METRES * (1 - 0.6 * world.leniency)
         _add_on_route(world, kind, route, distances, f"C{corners[0] + 1}-C{corners[1] + 1}" if crosses else None, rng)
 
 

@@ -4,8 +4,22 @@ Lengths are in widths of the frame, from its centre, with y downward. So they do
 how much of its top and bottom was cut off.
 """
 
+import numpy as np
+
 X, BOTTOM, WIDTH, HEIGHT, SCORE, KIND = range(6)  # X is the box's centre
 COLOUR = slice(6, 9)  # the mean RGB of the box's middle, from 0 to 1
 COLUMNS = 9
 
 CAR, TWO_WHEELER, PEDESTRIAN, SIGN = KINDS = range(4)  # traffic lights and stop signs are a hint of a junction
+
+
+def with_colours(table: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """Fills in the colours of a table's boxes from their frame, (height, width, 3) uint8."""
+    height, width = frame.shape[:2]
+    for row, (x, bottom, wide, high) in zip(table, (width * table[:, :SCORE]).tolist(), strict=True):
+        columns = np.clip([width / 2 + x - wide / 4, width / 2 + x + wide / 4], 0, width - 1).astype(int)
+        rows = np.clip([height / 2 + bottom - 0.75 * high, height / 2 + bottom - 0.25 * high], 0, height - 1).astype(
+            int
+        )
+        row[COLOUR] = frame[rows[0] : rows[1] + 1, columns[0] : columns[1] + 1].mean((0, 1)) / 255
+    return table

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from functools import cache, cached_property
-from itertools import batched
+from itertools import batched, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,16 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torchvision.ops import batched_nms, box_area
 
 from road_aar.errors import UserError
 from road_aar.storage.files import replacing, user_path
 from road_aar.storage.fingerprints import file_fingerprint, fingerprint
 from road_aar.storage.hub import hub_file
-from road_aar.tracks.detections import CAR, COLUMNS, PEDESTRIAN, SIGN, TWO_WHEELER, X
+from road_aar.tracks.detections import CAR, COLUMNS, KIND, PEDESTRIAN, SIGN, TWO_WHEELER, X, with_colours
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"  # Apache 2.0
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
@@ -34,9 +35,9 @@ _KINDS = {
     **dict.fromkeys(("traffic light", "stop sign"), SIGN),
 }
 _PIXELS = 400_000  # that a frame is scaled to, whatever its shape
-_LEAST_SCORE = 0.5
+_LEAST_SCORE = 0.3
 _GPU_BATCH = 16
-_VERSION = 2  # part of the cache's key. Raise it when the same frame and weights come to give other rows
+_VERSION = 4  # part of the cache's key. Raise it when the same frame and weights come to give other rows
 
 
 @cache
@@ -105,6 +106,7 @@ class Detector:
             logging.set_verbosity(verbosity)
         if not set(network.config.id2label.values()) & _KINDS.keys():
             raise UserError(f"The detector in {self.folder} has none of COCO's classes, such as car and person.")
+        _fold_frozen_batch_norm(network)
         return network.eval().requires_grad_(False).to(memory_format=torch.channels_last), processor
 
     @torch.no_grad()
@@ -132,6 +134,18 @@ class Detector:
         ]
 
 
+def _fold_frozen_batch_norm(network: nn.Module) -> None:
+    """Folds each frozen BatchNorm into the convolution before it, which saves a fifth of a CPU's time."""
+    for module in list(network.modules()):
+        for (_, convolution), (name, norm) in pairwise(list(module.named_children())):
+            if type(convolution) is nn.Conv2d and type(norm).__name__.endswith("FrozenBatchNorm2d"):
+                mean, variance, scale, shift = map(norm.get_buffer, ("running_mean", "running_var", "weight", "bias"))
+                convolution.weight, convolution.bias = fuse_conv_bn_weights(
+                    convolution.weight, convolution.bias, mean, variance, 1e-5, scale, shift
+                )
+                setattr(module, name, nn.Identity())
+
+
 def _by_kind(logits: Tensor, kinds: dict[int, int]) -> Tensor:
     """Gives each kind's first class the weight of them all. A van, half car and half truck, is then not missed."""
     for kind in set(kinds.values()) - {-1}:
@@ -151,11 +165,9 @@ def _table(frame: np.ndarray, boxes: Tensor, scores: Tensor, kinds: Tensor) -> n
     boxes, scores, kinds = _with_riders_joined(boxes[kept], scores[kept], kinds[kept])
     rows = np.zeros((len(boxes), COLUMNS), np.float32)
     for row, (left, top, right, bottom), score, kind in zip(rows, boxes.tolist(), scores, kinds, strict=True):
-        across, down = (right - left) / 4, (bottom - top) / 4
-        middle = frame[int(top + down) : int(bottom - down) + 1, int(left + across) : int(right - across) + 1]
         place = np.array([(left + right - width) / 2, bottom - height / 2, right - left, bottom - top]) / width
-        row[:] = *place, score, kind, *(middle.mean((0, 1)) / 255)
-    return rows
+        row[: KIND + 1] = *place, score, kind
+    return with_colours(rows, frame)
 
 
 def _with_riders_joined(boxes: Tensor, scores: Tensor, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor]:

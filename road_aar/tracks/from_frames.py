@@ -1,18 +1,33 @@
 """The tracks of one window of frames."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from road_aar.tracks.camera_motion import camera_motion
+from road_aar.tracks.detections import SCORE
 from road_aar.tracks.detector import Detector
 from road_aar.tracks.track_table import Tracks, follow
 
+_LIKELY = 0.5  # a detection with this score is no scenery
 
-def tracks_in(window: np.ndarray, detector: Detector, device: torch.device) -> Tracks:
-    """From (frames, height, width, 3) uint8. The tracks have a step for each of `distinct_places`."""
+
+def tracks_in(
+    window: np.ndarray, detector: Detector, thresholds: Sequence[float], device: torch.device
+) -> list[Tracks]:
+    """From (frames, height, width, 3) uint8: for each threshold, the tracks of the detections that reach it.
+
+    The tracks have a step for each of `distinct_places`.
+    """
     frames = without_padding(window, distinct_places(window))
     detections = detector.detect(frames, device)
-    return follow(detections, camera_motion(frames, detections))
+
+    def reaching(threshold: float) -> list[np.ndarray]:
+        return [table[table[:, SCORE] >= threshold] for table in detections]
+
+    motion = camera_motion(frames, reaching(_LIKELY))
+    return [follow(reaching(threshold), motion) for threshold in thresholds]
 
 
 def distinct_places(window: np.ndarray) -> np.ndarray:

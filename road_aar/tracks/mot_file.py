@@ -10,7 +10,7 @@ import numpy as np
 from road_aar.errors import UserError
 from road_aar.storage.files import read_text
 from road_aar.tracks.camera_motion import camera_motion
-from road_aar.tracks.detections import CAR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, SCORE, TWO_WHEELER, WIDTH
+from road_aar.tracks.detections import CAR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, SCORE, TWO_WHEELER, WIDTH, with_colours
 from road_aar.tracks.pixels import PixelScale
 from road_aar.tracks.track_table import Tracks, tracks_from
 
@@ -65,7 +65,7 @@ class GivenTracks:
             table[:, :SCORE] = scale.from_pixels(corners.clip(0, [scale.width, scale.height] * 2))
             table[:, SCORE], table[:, KIND] = 1, [_KINDS[each] for each in part[:, _CLASS].astype(int).tolist()]
             rows[np.searchsorted(ids, part[table[:, HEIGHT] * table[:, WIDTH] == 0, _ID]), step] = -1  # out of view
-            detections.append(table)
+            detections.append(with_colours(table, frames[step]))
         return tracks_from(rows, detections, camera_motion(frames, detections))
 
 

@@ -40,7 +40,7 @@ def link(detections: Sequence[np.ndarray], motion: np.ndarray) -> np.ndarray:
         )
         surprise[seen[old] == 1] += log_zoom * np.column_stack([was[:, :2], np.ones(len(old))])[seen[old] == 1]
         velocity[old] += (np.where(seen[old] > 1, 0.7, 1) / missed[old])[:, None] * surprise
-        unmatched = np.setdiff1d(np.arange(len(table)), found, assume_unique=True)
+        unmatched = np.delete(np.arange(len(table)), found)
         tracks, found = np.append(old, count + np.arange(len(unmatched))), np.append(found, unmatched)
         count += len(unmatched)
         state[tracks], rows[tracks, frame], missed[tracks] = table[found], found, 0

@@ -3,6 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
+import road_aar
 from road_aar.data.datasets.taco import TacoDataset
 from road_aar.data.readers import images
 from road_aar.inference.engine import Engine
@@ -19,6 +20,8 @@ def test_scores_are_the_mean_probability_of_all_windows(cli, trained, scenes, tm
     with torch.no_grad():
         logits = load_model(model_file(trained))(torch.stack([frames[start::2][:8] for start in range(4)])).activities
     assert read_scores(tmp_path / "s.npz").values[3] == pytest.approx(logits.sigmoid().mean(0).numpy(), abs=1e-5)
+    of_two = road_aar.predict(trained, scenes, "test", windows=2, precision="fp32")
+    assert of_two.values[3] == pytest.approx(logits[1::2].sigmoid().mean(0).numpy(), abs=1e-5)
 
 
 def test_many_models_decode_once_and_run_each_distinct_trunk_once(finished, scenes, monkeypatch):

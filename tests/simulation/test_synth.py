@@ -3,13 +3,16 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from road_aar.labels.atomic_activities import ACTIVITIES, CLASSES
 from road_aar.labels.space import TACO_LABELS
-from road_aar.simulation.render import render
+from road_aar.simulation.projection import true_boxes
+from road_aar.simulation.render import agent_boxes, render
 from road_aar.simulation.scene import make_scene
+from road_aar.simulation.street_scenes import scene_of
+from road_aar.simulation.traffic import Ranges, random_world
 from tests.support import frames_of, ids_of
 
 
@@ -96,3 +99,24 @@ def test_existing_data_is_never_replaced(cli, refused, tmp_path):
     cli(*command)
     assert "other frames" in refused(*command, "--frames", 5)
     assert frames_of(tmp_path / "made", "val")[0].stat().st_mtime_ns == written
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_a_world_is_drawn_where_it_is_detected(seed):
+    """The renderer and the projection are two computations of one camera."""
+    rng = np.random.default_rng(seed)
+    world = random_world(rng, 4, Ranges())
+    focal = 0.5 / np.tan(world.camera.field_of_view / 2)
+    left, _, right, _ = true_boxes(world, focal, 0.25, rng).sides[..., : len(world.agents)]
+    assume(world.agents)
+    drawn = agent_boxes(scene_of(world, rng), (500, 1000)) / 1000 - 0.5
+    is_clear = (right - left > 0.002) & (right - left < 0.05) & (abs(left) < 0.4) & (drawn[..., 2] > drawn[..., 0])
+    assert ((drawn[..., 0] + drawn[..., 2] - left - right) / 2)[is_clear] == pytest.approx(0, abs=0.005)
+
+
+def test_streets_are_a_dataset_with_the_labels_that_show(cli, refused, scenes, tmp_path):
+    cli("synth", "--streets", "--out", tmp_path / "a", "--clips", 6, 1, 1, "--frames", 8, "--size", 48, 96)
+    cli("check", "--data", tmp_path / "a")
+    labels = json.loads((tmp_path / "a/taco_train_label.json").read_text()).values()
+    assert 3 < sum(sum(label["agents"]) for label in labels) < 30
+    assert "cannot show the labels" in refused("synth", "--streets", "--out", tmp_path / "b", "--splits", scenes)

@@ -8,14 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import road_aar
+from road_aar.models.backbones.track_features import pair_features
 from road_aar.simulation.detecting import observe
 from road_aar.simulation.traffic import Ranges, random_world
 from road_aar.tracks import detector
 from road_aar.tracks.camera_motion import camera_motion
 from road_aar.tracks.detections import CAR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, TWO_WHEELER
+from road_aar.tracks.from_frames import tracks_in
 from road_aar.tracks.tracker import link
 from tests.support import SHARED, needs_shared
+from tests.tracks.painting import paint, rectangles_in, walker
 
+CPU = torch.device("cpu")
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -70,7 +74,7 @@ def test_cars_that_pass_each_other_keep_their_tracks_through_a_miss_and_a_turn(s
 @given(seed=seeds)
 def test_every_detection_is_in_exactly_one_track(seed):
     rng = np.random.default_rng(seed)
-    seen = observe(random_world(rng, 12, Ranges()), rng)
+    seen = observe(random_world(rng, 12, Ranges(flaws=(0, 1))), rng)
     rows = link(seen.detections, seen.motion)
     for column, table in zip(rows.T, seen.detections, strict=True):
         assert sorted(column[column >= 0]) == list(range(len(table)))
@@ -91,3 +95,37 @@ def test_a_vehicles_route_is_the_turn_that_it_makes_and_plain_roads_have_none(se
 def test_a_van_that_is_half_car_and_half_truck_is_surely_a_vehicle():
     logits = torch.tensor([0.45, 0.1, 0.45]).log()
     assert detector._by_kind(logits, {0: CAR, 1: -1, 2: CAR}).softmax(0).tolist() == pytest.approx([0.9, 0.1, 0])
+
+
+def test_folding_the_detectors_batch_norm_keeps_its_output():
+    from transformers.models.detr.modeling_detr import DetrFrozenBatchNorm2d
+
+    torch.manual_seed(0)
+    network, images = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), DetrFrozenBatchNorm2d(4)), torch.rand(1, 3, 5, 5)
+    for statistic in network.buffers():
+        statistic.uniform_(0.5, 2)
+    expected = network(images)
+    detector._fold_frozen_batch_norm(network)
+    assert not list(network.buffers())
+    torch.testing.assert_close(network(images), expected)
+
+
+def test_the_pieces_of_one_track_line_up_and_a_second_car_does_not():
+    """Two pieces of a steady path, and a car that follows the first at three heights."""
+    boxes = torch.zeros(1, 3, 16, COLUMNS)
+    for track, (steps, lag) in enumerate([(range(6), 0), (range(9, 16), 0), (range(16), 0.15)]):
+        for step in steps:
+            boxes[0, track, step, :5] = torch.tensor([0.03 * step - 0.2 - lag, 0.05, 0.1, 0.05, 1])
+    together, _, apart, _, _, gap, miss, _ = pair_features(boxes, torch.zeros(1, 16, 2))[0].unbind(2)
+    assert [together[0, 1], miss[0, 1], miss[1, 0], (2 * gap[1, 0]).sinh()] == pytest.approx([0, 0, 0, 4], abs=1e-4)
+    assert [together[0, 2], apart[0, 2].expm1() / 2] == pytest.approx([1, 3], abs=1e-3)
+
+
+def test_a_faint_agent_is_tracked_at_the_low_threshold_alone(painted_detector, monkeypatch):
+    def faint(frame):
+        boxes, scores, kinds = rectangles_in(frame)
+        return boxes, scores.masked_fill(kinds == PEDESTRIAN, 0.4), kinds
+
+    monkeypatch.setattr("tests.tracks.painting.rectangles_in", faint)
+    sets = tracks_in(paint([walker], rate=3), detector.load_detector(detector.DEFAULT_DETECTOR), [0.3, 0.5], CPU)
+    assert [len(each.boxes) for each in sets] == [1, 0]

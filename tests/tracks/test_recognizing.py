@@ -32,7 +32,7 @@ def test_it_names_each_activity_and_gives_its_agents_boxes(cli, tmp_path):
     assert set(by_name) == {"Z4-Z2:C", "C1-C4:P"}
     (pedestrian,) = by_name["C1-C4:P"]
     assert len(pedestrian["boxes"]) > 25
-    for time, *sides in (each.values() for each in pedestrian["boxes"]):
+    for time, *sides in pedestrian["boxes"]:
         assert sides == pytest.approx(box(*walker(time), 512), abs=1.5)
     with av.open(tmp_path / "who.gif") as container:
         picture = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)][10]

@@ -13,7 +13,7 @@ class Prediction(NamedTuple):
     activities: Tensor  # (B, K) float32 logits
     ego: Tensor | None = None  # (B, ego classes) logits
     attention: Tensor | None = None  # (B, K or more, T, H, W): where each class looks, if the head can tell
-    tracks: Tensor | None = None  # (B, tracks, K) log probabilities that each track does each class
+    tracks: Tensor | None = None  # (B, sets of tracks, tracks, K) log probabilities that a track does a class
 
 
 class Losses(NamedTuple):

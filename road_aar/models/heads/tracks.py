@@ -1,7 +1,9 @@
 """The head of the track model: each track is one of the classes or none, and a clip has what its tracks have.
 
-Axes: B clips, N tracks, K the label space's outputs.
+Axes: B clips, V thresholds on the detections, N tracks, K the label space's outputs.
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -34,15 +36,16 @@ class TrackHead(Head):
         self.calibration = nn.Parameter(torch.tensor([1.0, 0.0]))  # a scale and an offset of a clip's logits
 
     def forward(self, features: Tensor) -> Prediction:
-        """From (B, 1 + D, views, N). The mirrored view's classes are mirrored back, and the views averaged."""
+        """From (B, 1 + D, V, sides, N). A track has the mean of its sides, and a clip the mean of its thresholds."""
         with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
-            is_track, tokens = features[:, 0, 0] > 0, features[:, 1:].movedim(1, -1).float()
-            logits = F.linear(tokens, self.factors @ self.part_weights + self.own_weights, self.bias)
-            mirror = self.config.labels.mirror_columns
-            logits = (logits[:, 0] + logits[:, 1][..., mirror]) / 2 if mirror and logits.shape[1] > 1 else logits[:, 0]
+            is_track, tokens = features[:, 0, :, 0] > 0, features[:, 1:].movedim(1, -1).float()
+            weights, mirror = self.factors @ self.part_weights + self.own_weights, self.config.labels.mirror_columns
+            logits, *mirrored = F.linear(tokens, weights, self.bias).unbind(2)
+            if mirror and mirrored:
+                logits = (logits + mirrored[0][..., mirror]) / 2
             # Against a logit of 0 for no activity.
-            of_tracks = F.pad(logits, (0, 1)).log_softmax(2)[..., :-1].masked_fill(~is_track[..., None], _ABSENT)
-            surest = of_tracks.amax(1).clamp(max=-1e-5)
+            of_tracks = F.pad(logits, (0, 1)).log_softmax(3)[..., :-1].masked_fill(~is_track[..., None], _ABSENT)
+            surest = (of_tracks.amax(2).logsumexp(1) - math.log(of_tracks.shape[1])).clamp(max=-1e-5)
             log_odds = surest - (-surest.expm1()).log()
             return Prediction(self.calibration[0] * log_odds + self.calibration[1], tracks=of_tracks)
 

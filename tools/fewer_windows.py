@@ -1,0 +1,69 @@
+"""What `best`'s number of windows saves and loses against all windows, on synthetic clips of 100 frames.
+
+The time is that of X3D-M at three lengths. The accuracy is that of small models, which are trained here.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+import road_aar
+from road_aar.cli.main import main as command
+from road_aar.config.loading import load_config
+from road_aar.ensemble.recipe import load_recipe
+from road_aar.models.build import build_model
+from road_aar.models.card import Lineage
+from road_aar.models.saved import save_model
+from road_aar.simulation.write_dataset import synthesise
+
+FRAMES, LENGTHS = 100, [16, 32, 64]
+FEW = load_recipe("best").windows
+SMALL_MODELS = {
+    "config": "tiny",
+    "lengths": LENGTHS,
+    "epochs": [8],
+    "warm_start": {"epochs": [1], "set": {"augment": {"epochs": 0}, "train": {"epochs": 1, "lr": 2e-3}}},
+}
+
+
+def compare_time(folder: Path) -> None:
+    data = synthesise(folder / "large", clips=(1, 1, 1), frames=FRAMES, size=(256, 768)).root
+    models = [folder / f"{length}.safetensors" for length in LENGTHS]
+    for path, length in zip(models, LENGTHS, strict=True):
+        config = load_config("x3d_m", ["model.weights=random", "input.upsample=1", f"input.frames={length}"])
+        save_model(build_model(config), path, Lineage(), 1)
+
+    def seconds(windows: str) -> float:
+        start = time.perf_counter()
+        for path in models:
+            road_aar.predict(path, data, "test", windows=windows, precision="fp32")
+        return time.perf_counter() - start
+
+    _, of_few, of_all = map(seconds, ["middle", FEW, "all"])  # the first warms up
+    print(f"A clip takes {of_all:.1f} s with all windows, and {of_few:.1f} s with {FEW}: {of_all / of_few:.1f}x")
+
+
+def compare_accuracy(folder: Path) -> None:
+    data = synthesise(folder / "small", clips=(1600, 200, 1), frames=FRAMES).root
+    (recipe := folder / "recipe.yaml").write_text(yaml.safe_dump({"windows": FEW, "backbones": {"tiny": SMALL_MODELS}}))
+    assert not command(["run", str(recipe), "--data", str(data), "--out", str(folder / "out")])
+    for windows in ("middle", FEW, "all"):
+        scores = road_aar.fuse(recipe, folder / "out/runs", data, "val", [f"windows={windows}"])
+        print(f"windows={windows}: mAP {road_aar.evaluate(scores, data, 'val')['mAP']:.4f} on {len(scores.ids)} clips")
+
+
+def main() -> None:
+    comparisons = {"time": compare_time, "accuracy": compare_accuracy}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=comparisons)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in [arguments.only] if arguments.only else comparisons:
+            comparisons[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
