@@ -83,6 +83,8 @@ def recognize(arguments: Namespace) -> None:
     if arguments.find and not among:
         raise UserError(f"The model has none of those activities. It has {listing(model.classes, 20)}.")
     fps = model.rate(arguments.fps)
+    if arguments.fps is None and any(clip.path.is_dir() for clip in clips):
+        log.info("Folders of frames are taken to have %g frames a second. If that is wrong, give --fps.", fps)
     given = model.given_tracks(arguments.tracks) if arguments.tracks else None
     form = "json" if arguments.json else "csv" if arguments.csv else "text"
     with ResultPrinter(form, among, arguments.threshold) as printer:

@@ -65,7 +65,10 @@ class Recognition:
         return sorted(found, key=lambda each: (each.start, -each.score))
 
     def agents(self, sighting: Sighting) -> list[Agent]:
-        """Who does it, the surest first. Empty without a track model. Tracks that share a box are one agent."""
+        """Who does it, the surest first. Empty without a track model.
+
+        Tracks that share a box are one agent. A track of one or two boxes is left out, if there is a longer one.
+        """
         found: list[Agent] = []
         for (start, end), by_class in zip(self.segments, self.segment_agents, strict=False):
             if sighting.start <= start and end <= sighting.end:
@@ -74,7 +77,7 @@ class Recognition:
                     by_time = {box.time: box for each in same for box in each.boxes}
                     found = [each for each in found if each not in same]
                     found.append(Agent(max(each.score for each in same), sorted(by_time.values())))
-        return sorted(found, reverse=True)
+        return sorted([each for each in found if len(each.boxes) > 2] or found, reverse=True)
 
     def _sighting_as_json(self, sighting: Sighting) -> dict[str, Any]:
         agents = [{"score": score, "boxes": list(map(list, boxes))} for score, boxes in self.agents(sighting)]

@@ -6,7 +6,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from road_aar.tracks.detections import BOTTOM, HEIGHT, KIND, SIGN, WIDTH, X
+from road_aar.tracks.detections import BOTTOM, HEIGHT, KIND, SIGN, WIDTH, X, is_brighter_on_the_right, mirrored_table
 
 _WIDTH = 384  # pixels, at which the flow is measured
 _FEWEST_POINTS = 8
@@ -17,6 +17,9 @@ def camera_motion(frames: Sequence[np.ndarray], detections: Sequence[np.ndarray]
 
     Gives (frames, 2). A turn shifts the scenery, and driving forward zooms it. With nothing to follow, both are 0.
     """
+    if is_brighter_on_the_right(frames[0]):
+        motion = camera_motion([cv2.flip(each, 1) for each in frames], list(map(mirrored_table, detections)))
+        return motion * np.array([-1, 1], np.float32)
     height = max(1, round(_WIDTH * frames[0].shape[0] / frames[0].shape[1]))
     greys = [
         cv2.resize(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY), (_WIDTH, height), interpolation=cv2.INTER_AREA)

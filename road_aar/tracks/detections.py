@@ -23,3 +23,13 @@ def with_colours(table: np.ndarray, frame: np.ndarray) -> np.ndarray:
         )
         row[COLOUR] = frame[rows[0] : rows[1] + 1, columns[0] : columns[1] + 1].mean((0, 1)) / 255
     return table
+
+
+def mirrored_table(table: np.ndarray) -> np.ndarray:
+    return table * np.where(np.arange(COLUMNS) == X, -1, 1).astype(np.float32)
+
+
+def is_brighter_on_the_right(frame: np.ndarray) -> bool:
+    """Such frames are mirrored before they are measured, so that mirrored footage gives exactly mirrored results."""
+    half = frame.shape[1] // 2
+    return bool(frame[::4, :half].sum() < frame[::4, -half:].sum())

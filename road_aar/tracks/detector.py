@@ -24,7 +24,17 @@ from road_aar.errors import UserError
 from road_aar.storage.files import replacing, user_path
 from road_aar.storage.fingerprints import file_fingerprint, fingerprint
 from road_aar.storage.hub import hub_file
-from road_aar.tracks.detections import CAR, COLUMNS, KIND, PEDESTRIAN, SIGN, TWO_WHEELER, X, with_colours
+from road_aar.tracks.detections import (
+    CAR,
+    COLUMNS,
+    KIND,
+    PEDESTRIAN,
+    SIGN,
+    TWO_WHEELER,
+    is_brighter_on_the_right,
+    mirrored_table,
+    with_colours,
+)
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"  # Apache 2.0
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
@@ -63,15 +73,11 @@ class Detector:
         self._key = fingerprint(_VERSION, [file_fingerprint(folder / file) for file in _FILES])
 
     def detect(self, frames: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
-        """A table for each of the frames, which are (height, width, 3) uint8 and of one size.
-
-        The network sees every frame with its brighter half on the left, so a mirrored frame gives mirrored boxes.
-        """
-        half = frames[0].shape[1] // 2
-        flips = [frame[::4, :half].sum() < frame[::4, -half:].sum() for frame in frames]
+        """A table for each of the frames, which are (height, width, 3) uint8 and of one size."""
+        flips = list(map(is_brighter_on_the_right, frames))
         turned = [cv2.flip(frame, 1) if flip else frame for frame, flip in zip(frames, flips, strict=True)]
-        mirror = np.where(np.arange(COLUMNS) == X, -1, 1).astype(np.float32)
-        return [each * mirror if flip else each for each, flip in zip(self._cached(turned, device), flips, strict=True)]
+        tables = self._cached(turned, device)
+        return [mirrored_table(table) if flip else table for table, flip in zip(tables, flips, strict=True)]
 
     def _cached(self, frames: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
         precision = str(torch.get_autocast_dtype(device.type)) if torch.is_autocast_enabled(device.type) else "fp32"

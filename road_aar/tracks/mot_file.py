@@ -10,15 +10,25 @@ import numpy as np
 from road_aar.errors import UserError
 from road_aar.storage.files import read_text
 from road_aar.tracks.camera_motion import camera_motion
-from road_aar.tracks.detections import CAR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, SCORE, TWO_WHEELER, WIDTH, with_colours
+from road_aar.tracks.detections import (
+    CAR,
+    COLUMNS,
+    HEIGHT,
+    KIND,
+    PEDESTRIAN,
+    SCORE,
+    SIGN,
+    TWO_WHEELER,
+    WIDTH,
+    with_colours,
+)
 from road_aar.tracks.pixels import PixelScale
 from road_aar.tracks.track_table import Tracks, tracks_from
 
 _LAYOUT = "frame, id, left, top, width, height, confidence, class"
 _FRAME, _ID, _LEFT, _TOP, _WIDE, _HIGH, _CONFIDENCE, _CLASS = range(8)
-# MOTChallenge's classes. The others, up to 13, are not road users.
-_KINDS = {1: PEDESTRIAN, 2: TWO_WHEELER, 3: CAR, 4: TWO_WHEELER, 5: TWO_WHEELER, 6: TWO_WHEELER, 7: PEDESTRIAN}
-_LAST_CLASS = 13
+# MOTChallenge's classes, of which 8 to 13 are not road users. 14 is our own addition.
+_KINDS = dict.fromkeys((1, 7), PEDESTRIAN) | dict.fromkeys((2, 4, 5, 6), TWO_WHEELER) | {3: CAR, 14: SIGN}
 _MOST_OUTSIDE = 0.02  # of the boxes. A tracker may follow an agent a little way past the edge
 
 
@@ -82,9 +92,9 @@ def _row(cells: list[str]) -> list[float]:
         raise UserError("it has no track's id. Give a tracker's output, and not detections.")
     if min(row[_WIDE], row[_HIGH]) <= 0:
         raise UserError("the box's width and height must be over 0.")
-    if row[_CLASS] not in range(1, _LAST_CLASS + 1):
+    if row[_CLASS] not in range(1, max(_KINDS) + 1):
         raise UserError(
-            f"the class is {row[_CLASS]:g}, but must be one of MOTChallenge's: "
-            "1 for a pedestrian, 3 for a car, bus or truck, 4 for a bicycle and 5 for a motorcycle."
+            f"the class is {row[_CLASS]:g}, but must be from 1 to 14: for example 1 for a pedestrian, 3 for a car, "
+            "bus or truck, 4 for a two-wheeler with its rider, and 14 for a traffic light or stop sign."
         )
     return row

@@ -8,13 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import road_aar
+from road_aar.inference.recognition import Agent, Box, Recognition
 from road_aar.models.backbones.track_features import pair_features
 from road_aar.simulation.detecting import observe
 from road_aar.simulation.traffic import Ranges, random_world
 from road_aar.tracks import detector
 from road_aar.tracks.camera_motion import camera_motion
-from road_aar.tracks.detections import CAR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, TWO_WHEELER
+from road_aar.tracks.detections import CAR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, SIGN, TWO_WHEELER, X
 from road_aar.tracks.from_frames import tracks_in
+from road_aar.tracks.mot_file import GivenTracks
+from road_aar.tracks.pixels import PixelScale
 from road_aar.tracks.tracker import link
 from tests.support import SHARED, needs_shared
 from tests.tracks.painting import paint, rectangles_in, walker
@@ -55,6 +58,8 @@ def test_the_cameras_motion_is_that_of_the_scenery(pixels, zoom):
     moved = cv2.warpAffine(scenery, matrix, (512, 256), borderMode=cv2.BORDER_REFLECT)
     motion = camera_motion([scenery, moved], [np.zeros((0, COLUMNS))] * 2)
     assert motion == pytest.approx(np.array([[0, 0], [pixels / 512, np.log(zoom)]]), abs=0.003)
+    mirrored = camera_motion([scenery[:, ::-1], moved[:, ::-1]], [np.zeros((0, COLUMNS))] * 2)
+    assert np.array_equal(mirrored * (-1, 1), motion)
 
 
 @given(seed=seeds, missed=st.integers(2, 7))
@@ -129,3 +134,17 @@ def test_a_faint_agent_is_tracked_at_the_low_threshold_alone(painted_detector, m
     monkeypatch.setattr("tests.tracks.painting.rectangles_in", faint)
     sets = tracks_in(paint([walker], rate=3), detector.load_detector(detector.DEFAULT_DETECTOR), [0.3, 0.5], CPU)
     assert [len(each.boxes) for each in sets] == [1, 0]
+
+
+def test_a_scrap_of_a_track_is_an_agent_only_if_there_is_no_other():
+    scrap, whole = Agent(0.9, [Box(0, 5, 5, 9, 9)]), Agent(0.7, [Box(time, 0, 0, 1, 1) for time in range(3)])
+    for found, listed in [([scrap, whole], [whole]), ([scrap], [scrap])]:
+        result = Recognition("", ["a"], [(0, 3)], np.ones((1, 1)), {"a": 0.5}, segment_agents=[{"a": found}])
+        assert result.agents(*result.sightings()) == listed
+
+
+def test_given_classes_become_kinds(tmp_path):
+    (tmp_path / "gt.txt").write_text("\n".join(f"1,{kind},{kind},5,9,9,1,{kind}" for kind in (1, 3, 4, 9, 14)))
+    frames = [np.zeros((32, 64, 3), np.uint8)]
+    boxes = GivenTracks(tmp_path / "gt.txt").at(np.array([0]), frames, PixelScale(32, 64, 64)).boxes[:, 0]
+    assert boxes[boxes[:, X].argsort(), KIND].tolist() == [PEDESTRIAN, CAR, TWO_WHEELER, SIGN]

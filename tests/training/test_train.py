@@ -203,7 +203,7 @@ def test_short_clips_and_missing_masks_train(cli, train, data, tmp_path):
         frame.unlink()
     messages = cli(*train("a", data=data)).err
     assert "13 clips" in messages
-    assert "1 clips have no masks and 1 only some" in messages
+    assert "2 clips lack masks, 1 of them for all frames" in messages
 
 
 def test_a_missing_training_clip_stops_it_unless_skipped(cli, refused, train, data):

@@ -35,7 +35,8 @@ def train_together(jobs: Sequence[Job], training: LabelledClips, val: LabelledCl
             learner.model.share_trunk(first.model)
             learner.trunk = first.trunk or SharedTrunk(learner.model)
         learners.append(learner)
-    _count_masks(training, jobs[0].config.input.read_size)
+    if "background" in learners[0].terms:
+        _count_masks(training, jobs[0].config.input.read_size)
     # Only a resumed run can have another trunk than the rest of its group: one calibrated on other hardware.
     caches = jobs[0].config.caches_features and len(first_with_trunk) == 1
     cache = _filled_cache(learners, batches, val) if caches else None
@@ -70,7 +71,7 @@ def _filled_cache(learners: Sequence[VideoLearner], batches: Batches, val: Label
 def _count_masks(training: LabelledClips, size: Size) -> None:
     none = sum(not clip.masks for clip in training.clips)
     if lacking := sum(not clip.masks.names.keys() >= set(clip.source(size).numbers) for clip in training.clips):
-        log.info("%d clips have no masks and %d only some; those frames have no background term.", none, lacking - none)
+        log.info("%d clips lack masks, %d of them for all frames. Such frames have no background loss.", lacking, none)
 
 
 def _validate(
