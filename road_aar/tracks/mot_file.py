@@ -1,6 +1,5 @@
 """Tracks that a user has already, in MOTChallenge's text format. See docs/tracks.md."""
 
-import csv
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,9 +35,8 @@ class GivenTracks:
     def __init__(self, path: Path) -> None:
         self.path = path
         rows = []
-        lines = read_text(path).splitlines()
-        for number, cells in enumerate(csv.reader(lines, quoting=csv.QUOTE_NONE), start=1):
-            cells = [cell.strip().strip('"') for cell in cells]
+        for number, line in enumerate(read_text(path).splitlines(), start=1):
+            cells = _cells(line)
             if any(cells) and not cells[0].lower().startswith(("#", "frame")):
                 try:
                     rows.append(_row(cells))
@@ -77,6 +75,12 @@ class GivenTracks:
             rows[np.searchsorted(ids, part[table[:, HEIGHT] * table[:, WIDTH] == 0, _ID]), step] = -1  # out of view
             detections.append(with_colours(table, frames[step]))
         return tracks_from(rows, detections, camera_motion(frames, detections))
+
+
+def _cells(line: str) -> list[str]:
+    """A spreadsheet may separate them by semicolons or tabs, and then write decimal commas."""
+    separator = max(";\t,", key=lambda each: min(line.count(each), _CLASS))
+    return [cell.strip().strip('"').strip(",").replace(",", ".") for cell in line.split(separator)]
 
 
 def _row(cells: list[str]) -> list[float]:

@@ -148,3 +148,9 @@ def test_given_classes_become_kinds(tmp_path):
     frames = [np.zeros((32, 64, 3), np.uint8)]
     boxes = GivenTracks(tmp_path / "gt.txt").at(np.array([0]), frames, PixelScale(32, 64, 64)).boxes[:, 0]
     assert boxes[boxes[:, X].argsort(), KIND].tolist() == [PEDESTRIAN, CAR, TWO_WHEELER, SIGN]
+
+
+@pytest.mark.parametrize("line", ["1,2,3.5,4,9,9,1,3", "1;2;3,5;4;9;9;1;3", "1\t2\t3.5\t4\t9\t9\t1\t3\t-1"])
+def test_given_tracks_may_come_from_a_spreadsheet(tmp_path, line):
+    (tmp_path / "gt.txt").write_text(line)
+    assert GivenTracks(tmp_path / "gt.txt")._table.tolist() == [[1, 2, 3.5, 4, 9, 9, 1, 3]]
