@@ -12,6 +12,7 @@ from road_aar.models.convolutions.frozen import FrozenConv3d
 from road_aar.models.convolutions.tuned import TunedConv3d, use_tuned_convolutions
 
 CPU = torch.device("cpu")
+ACTIVATIONS = {"none": torch.clone, "relu": torch.relu, "swish": lambda values: values * values.sigmoid()}
 LAYERS = st.sampled_from([((3, 3, 3), 4), ((5, 3, 3), 4), ((5, 1, 1), 4), ((1, 3, 3), 1), ((1, 1, 1), 1)])
 
 
@@ -71,12 +72,13 @@ def test_the_fastest_kernel_that_works_is_chosen_once_and_a_resumed_run_keeps_it
     assert timing.fastest("task", {"slow": broken, "fast": broken}, CPU) == "slow"
 
 
-@given(LAYERS, st.integers(1, 2), st.tuples(*[st.integers(1, 5)] * 4), st.booleans())
-def test_a_frozen_convolution_gives_the_plain_values(layer, stride, grid, relu):
+@given(LAYERS, st.integers(1, 2), st.tuples(*[st.integers(1, 5)] * 4), st.sampled_from([*ACTIVATIONS]), st.booleans())
+def test_a_frozen_convolution_gives_the_plain_values(layer, stride, grid, activation, adds):
     torch.manual_seed(0)
     size, groups = layer
-    plain = nn.Conv3d(4, 4, size, (1, stride, stride), [side // 2 for side in size], groups=groups).requires_grad_(
-        False
-    )
+    plain = nn.Conv3d(4, 4, size, (1, stride, stride), [side // 2 for side in size], groups=groups)
     video = torch.randn(*grid, 4).movedim(-1, 1)
-    torch.testing.assert_close(FrozenConv3d(plain, relu=relu)(video), plain(video).relu() if relu else plain(video))
+    expected = plain.requires_grad_(False)(video)
+    shortcut = torch.randn_like(expected) if adds else None
+    expected = ACTIVATIONS[activation](expected + shortcut if adds else expected)
+    torch.testing.assert_close(FrozenConv3d(plain, activation)(video, shortcut), expected)

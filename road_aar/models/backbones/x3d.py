@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from road_aar.models.activation_checkpointing import Blocks
 from road_aar.models.backbones.base import Backbone, Shape
 from road_aar.models.backbones.pytorchvideo_import import SqueezeExcitation, create_x3d
+from road_aar.models.backbones.x3d_inference import FrozenBlock
 from road_aar.models.convolutions.frozen import ChannelsLast, FrozenConv3d
 from road_aar.models.convolutions.tuned import use_tuned_convolutions
 from road_aar.models.weight_files import load_exactly, read_checkpoint
@@ -24,8 +25,6 @@ _NORMALISED = {
     "ResBlock": [("branch1_conv", "branch1_norm")],
     "BottleneckBlock": [("conv_a", "norm_a"), ("conv_b", "norm_b.0"), ("conv_c", "norm_c")],
 }
-# Each convolution and the ReLU that follows its BatchNorm.
-_RECTIFIED = {"ResNetBasicStem": ("conv.conv_xy", "activation"), "BottleneckBlock": ("conv_a", "act_a")}
 
 
 class _Swish(nn.Module):
@@ -39,10 +38,7 @@ class _Excitation(SqueezeExcitation):
     """Pools with channels last. Pooled otherwise, the gradient changes layout, and BatchNorm's gets slow."""
 
     def forward(self, video: Tensor) -> Tensor:
-        if torch.is_grad_enabled():
-            return video * self.block(video.movedim(1, -1).mean((1, 2, 3))[..., None, None, None])
-        # Whole rows are added first, which vectorises as a few channels do not.
-        return video.mul_(self.block(video.mean(3, keepdim=True).mean((2, 4), keepdim=True)))
+        return video * self.block(video.movedim(1, -1).mean((1, 2, 3))[..., None, None, None])
 
 
 class X3D(Backbone):
@@ -71,15 +67,14 @@ class X3D(Backbone):
         return [*pairs, *super().in_series(module)]
 
     def prepare_for_inference(self, part: nn.Module) -> None:
-        for module in list(part.modules()):
-            kind = type(module).__name__
-            rectified, relu = _RECTIFIED.get(kind, ("", ""))
-            for name in (name for name, _ in _NORMALISED.get(kind, []) if attrgetter(name)(module)):
-                module.set_submodule(name, FrozenConv3d(attrgetter(name)(module), relu=name == rectified))
-            if relu:
-                module.set_submodule(relu, nn.Identity())
-            if isinstance(module, Blocks):
-                module.append(ChannelsLast())
+        layer: Any
+        for name, layer in list(part.named_modules()):
+            if type(layer).__name__ == "ResBlock":
+                part.set_submodule(name, FrozenBlock(layer))
+            elif type(layer).__name__ == "ResNetBasicStem":
+                layer.conv.conv_xy, layer.activation = FrozenConv3d(layer.conv.conv_xy, "relu"), None
+            elif isinstance(layer, Blocks):
+                layer.append(ChannelsLast())
 
     def published_weights(self) -> Path:
         # The place where pytorchvideo keeps it, so a copy that is there already is used.
