@@ -4,14 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from road_aar.api import evaluate, fuse, load, predict, train
+    from road_aar.api import evaluate, fuse, load, predict, scan, search, train
     from road_aar.errors import UserError
     from road_aar.inference.recognition import Recognition
     from road_aar.pipeline.recognizer import Recogniser
     from road_aar.scoring.scores import Scores
 
 __version__ = "0.1.0"
-__all__ = ["Recogniser", "Recognition", "Scores", "UserError", "evaluate", "fuse", "load", "predict", "train"]
+__all__ = [
+    "Recogniser",
+    "Recognition",
+    "Scores",
+    "UserError",
+    "evaluate",
+    "fuse",
+    "load",
+    "predict",
+    "scan",
+    "search",
+    "train",
+]
 
 _HOMES = {
     "Recogniser": "pipeline.recognizer",

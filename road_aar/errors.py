@@ -20,6 +20,10 @@ class DamagedVideo(UserError):
         return f"{self.args[0]} is cut short or damaged: {lost_stretches(self.args[1])}. Restore it, or leave it out."
 
 
+def reading_error(error: OSError | UserError) -> UserError:
+    return UserError(f"Cannot read {error.filename}: {error.strerror}.") if isinstance(error, OSError) else error
+
+
 def lost_stretches(lost: Sequence[tuple[float, float]]) -> str:
     """`9.8 to 10.6 s is lost`."""
     stretches = (f"{start:.1f} to {end:.1f} s" if end > start else f"all after {start:.1f} s" for start, end in lost)

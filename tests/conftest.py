@@ -1,3 +1,4 @@
+import os
 import shutil
 from typing import NamedTuple
 
@@ -127,3 +128,24 @@ def painted_detector(offline, monkeypatch):
 
     monkeypatch.setattr(detector.Detector, "_run", run)
     return seen
+
+
+@pytest.fixture(scope="module")
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
+    flags = [
+        "--headless",
+        "--no-first-run",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        *(f"--disable-{each}" for each in quiet),
+    ]
+    for flag in flags + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver

@@ -3,6 +3,7 @@
 Full-size models are replaced by the demo's, and training is cut short.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -35,6 +36,15 @@ STAND_INS = {
 }
 
 
+def write_export(path, video):
+    """Label Studio's, for two halves of a video. Of their made-up fingerprints, one falls to train and one to val."""
+    result = [{"from_name": "activities", "value": {"choices": ["C1-C4:P"]}}]
+    data = [
+        {"path": str(video), "start": start, "end": start + 3, "footage": name} for start, name in ((0, "a"), (3, "b"))
+    ]
+    path.write_text(json.dumps([{"data": each, "annotations": [{"result": result}]} for each in data]))
+
+
 @pytest.fixture
 def folder(finished, scenes, painted_detector, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -44,6 +54,8 @@ def folder(finished, scenes, painted_detector, tmp_path, monkeypatch):
     shutil.copytree(finished, tmp_path / "out/demo")
     write_nuscenes(tmp_path / "NUSCENES", complete=True)
     lossless(tmp_path / "drive.mp4", paint([walker], rate=2), 2)
+    lossless(tmp_path / "fleet/1.mp4", paint([walker], rate=1), 1)
+    write_export(tmp_path / "export.json", tmp_path / "fleet/1.mp4")
     (tmp_path / "gt.txt").write_text("1,1,300,120,30,90,1,1,1")
     write_oats(tmp_path / "OATS")
     for split, digit in np.ndindex(2, 4):

@@ -14,9 +14,8 @@ import road_aar
 from road_aar.cli.main import main as command
 from road_aar.config.loading import load_config
 from road_aar.ensemble.recipe import load_recipe
+from road_aar.inference.engine import Engine
 from road_aar.models.build import build_model
-from road_aar.models.card import Lineage
-from road_aar.models.saved import save_model
 from road_aar.simulation.write_dataset import synthesise
 
 FRAMES, LENGTHS = 100, [16, 32, 64]
@@ -30,16 +29,13 @@ SMALL_MODELS = {
 
 
 def compare_time(folder: Path) -> None:
-    data = synthesise(folder / "large", clips=(1, 1, 1), frames=FRAMES, size=(256, 768)).root
-    models = [folder / f"{length}.safetensors" for length in LENGTHS]
-    for path, length in zip(models, LENGTHS, strict=True):
-        config = load_config("x3d_m", ["model.weights=random", "input.upsample=1", f"input.frames={length}"])
-        save_model(build_model(config), path, Lineage(), 1)
+    clips = synthesise(folder / "large", clips=(1, 1, 1), frames=FRAMES, size=(256, 768)).clips("test")
+    settings = ["model.weights=random", "input.upsample=1"]
+    engine = Engine((build_model(load_config("x3d_m", [*settings, f"input.frames={n}"])) for n in LENGTHS), "fp32")
 
     def seconds(windows: str) -> float:
         start = time.perf_counter()
-        for path in models:
-            road_aar.predict(path, data, "test", windows=windows, precision="fp32")
+        list(engine.score(clips, windows, "predicting"))
         return time.perf_counter() - start
 
     _, of_few, of_all = map(seconds, ["middle", FEW, "all"])  # the first warms up

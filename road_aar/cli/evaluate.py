@@ -5,7 +5,8 @@ from argparse import Namespace
 from typing import Any
 
 from road_aar.cli import options
-from road_aar.cli.messages import folds_summary, metrics_summary, say, table
+from road_aar.cli.messages import duration, folds_summary, metrics_summary, say, table
+from road_aar.errors import UserError
 from road_aar.labels.factors import factors_of
 from road_aar.labels.space import LabelSpace
 from road_aar.scoring.evaluation import compare, evaluate_folds
@@ -21,14 +22,23 @@ def add_command(commands: options.Commands) -> None:
         type=user_path,
         nargs="+",
         metavar="SCORES",
-        help="one or more .npz files; for OATS without --fold, one of each fold",
+        help="one or more .npz files; for OATS without --fold, one of each fold. Or folders that `scan` wrote",
     )
     options.add_data(parser, split=True, frames=False)
     options.add_json(parser)
+    of_indexes = parser.add_argument_group("for indexes, which are scored by events in time")
+    options.add_threshold(of_indexes)
+    of_indexes.add_argument(
+        "--whole", action="store_true", help="the recordings are labelled whole: nothing happens outside their rows"
+    )
 
 
 def evaluate(arguments: Namespace) -> None:
-    """mAP, per agent and per class, or a comparison of several files; needs labels, not frames"""
+    """mAP, per agent and per class, or a comparison of several files; for an index, AP over events"""
+    if any(path.is_dir() for path in arguments.scores):
+        return _evaluate_indexes(arguments)
+    if arguments.whole or arguments.threshold is not None:
+        raise UserError("--whole and --threshold are for an index that `scan` wrote, and not for a scores file.")
     files = [read_scores(path) for path in arguments.scores]
     if folds := options.for_each_fold(arguments):
         result = evaluate_folds(files, {fold: options.dataset(each) for fold, each in folds.items()}, arguments.split)
@@ -42,6 +52,28 @@ def evaluate(arguments: Namespace) -> None:
         return say(_comparison(results))
     interval = f"95% interval of the mAP: {_span(result['interval'])}."
     say(*_tables_of_classes(result["AP"], dataset.label_space), metrics_summary(result), interval)
+
+
+def _evaluate_indexes(arguments: Namespace) -> None:
+    from road_aar.archive.evaluation import evaluate_events
+    from road_aar.archive.index import Index
+
+    indexes, dataset = list(map(Index.open, arguments.scores)), options.dataset(arguments)
+    choices = {"threshold": arguments.threshold, "whole": arguments.whole}
+    results = [evaluate_events(index, dataset, arguments.split, **choices) for index in indexes]
+    first = results[0]
+    if arguments.json:
+        return say(json.dumps(results if len(results) > 1 else first))
+    rows = [(each["index"], each) for each in results]
+    if len(results) == 1:
+        rows = [*(pair for pair in first["classes"].items() if pair[1]["events"] or pair[1]["false_alarms"]), *rows]
+    keys = [*(key for key in first if "@" in key), "events", "found", "false_alarms"]
+    header = ["", *(key.replace("_", " ") for key in keys), "per hour"]
+    cells = [[name, *map(each.get, keys), f"{each['false_alarms_per_hour']:.1f}"] for name, each in rows]
+    basis = f"Over {duration(3600 * first['hours'])} of {first['recordings']} {arguments.split} recordings."
+    hint = "" if arguments.whole else " If nothing happens outside their rows, add --whole."
+    notes = [f"{each['index']}: its model trained on some of this footage." for each in results if not each["held_out"]]
+    say(table([header, *cells]), basis + hint, *notes, *["The footage is synthetic."] * first["synthetic"])
 
 
 def _tables_of_classes(precisions: dict[str, float | None], label_space: LabelSpace) -> list[str]:

@@ -18,7 +18,8 @@ from road_aar.runtime import distributed, resources, signals
 # The modules of this package, in the order of --help.
 _COMMANDS = (
     *("demo", "run", "ensemble", "synth", "check", "train", "predict", "import_checkpoint", "evaluate", "submit"),
-    *("recognize", "report", "preview", "export", "average", "fit", "distill", "events"),
+    *("recognize", "scan", "search", "import_labels"),
+    *("report", "preview", "export", "average", "fit", "distill", "events"),
 )
 
 

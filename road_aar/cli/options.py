@@ -76,6 +76,49 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="default: the fastest that is native")
 
 
+def add_model_and_footage(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "model",
+        type=user_path,
+        metavar="MODEL",
+        help="`tracks`, which is built in; or a saved model, a run folder, the folder of `run`, or a recipe",
+    )
+    add("videos", type=user_path, nargs="+", metavar="VIDEO", help="videos, frame folders, or folders of either")
+    add("--runs", type=user_path, metavar="DIR", help="holds a recipe's members")
+    add("--segment", type=float, metavar="SECONDS", help="default: as long as the training clips")
+    add("--fps", type=float, help="of frame folders (default: that of the training clips)")
+    add_crop(parser)
+    add_precision(parser)
+
+
+def add_crop(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--crop",
+        metavar="SIDES",
+        help="leave out a bonnet or a clock, as in bottom=20%%,top=5%% (default: what the model remembers)",
+    )
+
+
+def add_question(parser: argparse.ArgumentParser) -> None:
+    """What to find, and how to print it."""
+    parser.add_argument(
+        "--find",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="only activities such as '*:K', the surest first. May be repeated",
+    )
+    add_threshold(parser)
+    form = parser.add_mutually_exclusive_group()
+    add_json(form)
+    form.add_argument("--csv", action="store_true", help="print CSV, and nothing else, on stdout")
+
+
+def add_threshold(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--threshold", type=float, metavar="P", help="for all classes, in place of the model's own")
+
+
 def add_occlude(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--occlude", choices=OCCLUSIONS, help="test robustness: cover parts of every clip with these")
 

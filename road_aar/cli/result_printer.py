@@ -5,15 +5,18 @@ import io
 import json
 import logging
 import sys
+from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Self
 
 from tqdm import tqdm
 
-from road_aar.inference.recognition import Recognition, Sighting
+from road_aar.inference.recognition import Recognition, Sighting, clock
 from road_aar.runtime import distributed
 
 log = logging.getLogger(__name__)
+
+CSV_HEADER = ",".join(["input", *Sighting._fields, "description"]) + "\n"
 
 
 class ResultPrinter:
@@ -43,7 +46,7 @@ class ResultPrinter:
             return
         self._held.append(result)
         if sightings := result.sightings(self.among, self.threshold):
-            log.info("%s: %s", _printable(result.name), ", ".join(dict.fromkeys(each.activity for each in sightings)))
+            log.info("%s: %s", printable(result.name), ", ".join(dict.fromkeys(each.activity for each in sightings)))
 
     def _best(self, result: Recognition) -> tuple[float, str]:
         return max((score, name) for name, score in result.scores.items() if not self.among or name in self.among)
@@ -59,21 +62,28 @@ class ResultPrinter:
         return f"{',' if self._printed else '['}{json.dumps(result.as_json(sightings))}\n"
 
     def _as_csv(self, result: Recognition, sightings: list[Sighting]) -> str:
-        header = [] if self._printed else [["input", *Sighting._fields, "description"]]
-        rows = [[_never_a_formula(result.name), *each[:3], f"{each.score:.4f}", each.description] for each in sightings]
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([*header, *rows])
-        return text.getvalue()
+        return ("" if self._printed else CSV_HEADER) + as_csv(result.name, sightings)
 
     def _as_text(self, result: Recognition, sightings: list[Sighting]) -> str:
-        lines = [
-            f"  {_clock(each.start)}-{_clock(each.end)}  {each.score:.2f}  {each.activity:8}"
-            + (f"  {each.description}" if each.description != each.activity else "")
-            for each in sightings
-        ]
         score, best = self._best(result)
         nothing = f"  nothing; the nearest is {best}, at {score:.2f}" if score else "  nothing"
-        return "\n".join([_printable(result.name), *(lines or [nothing]), ""])
+        return "\n".join([printable(result.name), *(map(as_line, sightings) if sightings else [nothing]), ""])
+
+
+def as_csv(name: str, sightings: Iterable[Sighting]) -> str:
+    name, text = _never_a_formula(name), io.StringIO()
+    rows = ([name, *each[:3], f"{each.score:.4f}", each.description] for each in sightings)
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def as_line(sighting: Sighting) -> str:
+    (activity, start, end, score), words = sighting, sighting.description
+    return f"  {clock(start)}-{clock(end)}  {score:.2f}  {activity:8}" + (f"  {words}" if words != activity else "")
+
+
+def printable(name: str) -> str:
+    return name if name.isprintable() else ascii(name)
 
 
 def _write(text: str) -> None:
@@ -82,16 +92,7 @@ def _write(text: str) -> None:
             print(text, end="", flush=True)
 
 
-def _printable(name: str) -> str:
-    return name if name.isprintable() else ascii(name)
-
-
 def _never_a_formula(path: str) -> str:
     """A spreadsheet would take a path that starts so for a formula. `./` names the same file."""
     path = path.replace("\r", " ")
     return f"./{path}" if path.lstrip().startswith(("=", "+", "-", "@")) else path
-
-
-def _clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(seconds * 10), 600)
-    return f"{minutes}:{tenths / 10:04.1f}"

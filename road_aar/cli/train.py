@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from road_aar.cli import options
 from road_aar.cli.messages import model_written
+from road_aar.config.crop import Crop
 from road_aar.config.loading import load_config
 from road_aar.pipeline.run import train_one
 from road_aar.storage.run_folder import model_file
@@ -16,6 +17,7 @@ def add_command(commands: options.Commands) -> None:
     )
     options.add_data(parser)
     options.add_out(parser, "RUN", "the run folder")
+    options.add_crop(parser)
     options.add_precision(parser)
     options.add_overrides(parser)
 
@@ -23,6 +25,7 @@ def add_command(commands: options.Commands) -> None:
 def train(arguments: Namespace) -> None:
     """train one model; the same command resumes it"""
     dataset = options.dataset(arguments)
-    config = load_config(arguments.config, arguments.overrides, dataset.settings)
+    crop = [f"input.crop={Crop.parse(arguments.crop)}"] if arguments.crop else []
+    config = load_config(arguments.config, [*arguments.overrides, *crop], dataset.settings)
     train_one(config, dataset, arguments.out, arguments.precision)
     model_written(arguments, dataset, model_file(arguments.out))

@@ -7,6 +7,7 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple, Self
 
 from road_aar.config.base import BaseConfig, LoopConfig
+from road_aar.config.crop import NO_CROP, Crop
 from road_aar.config.yaml_layers import Layer
 from road_aar.errors import UserError
 from road_aar.labels.space import STANDARD, LabelSpace
@@ -51,6 +52,7 @@ class FrameFormat(NamedTuple):
 
     size: tuple[int, int]  # height, width
     stretch: bool = False  # frames of another shape are distorted, and not cut or padded
+    crop: Crop = NO_CROP
 
 
 @dataclass
@@ -60,6 +62,7 @@ class InputConfig:
     upsample: int = 2
     stretch: bool = False
     spread: bool = False
+    crop: str = "none"
 
     @property
     def window(self) -> WindowLength:
@@ -67,7 +70,7 @@ class InputConfig:
 
     @property
     def frame_format(self) -> FrameFormat:
-        return FrameFormat(self.read_size, self.stretch)
+        return FrameFormat(self.read_size, self.stretch, Crop.parse(self.crop))
 
     @property
     def read_size(self) -> tuple[int, int]:
@@ -227,6 +230,7 @@ def _validate(config: Config) -> None:
     size = config.input.size
     if len(size) != 2 or min(size) < 16 or max(size) * config.input.upsample > MAX_SIDE:
         raise UserError(f"input.size must be [height, width], from 16 to {MAX_SIDE} pixels after upsampling.")
+    config.input.crop = str(Crop.parse(config.input.crop))
     splits = config.train.splits
     if not splits or len(set(splits) & set(TRAINABLE_SPLITS)) != len(splits):
         raise UserError(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from road_aar.config.crop import NO_CROP, Crop
 from road_aar.data.readers.base import FPS, Source
 from road_aar.data.readers.excerpt import Excerpt
 from road_aar.data.readers.frames import Size, read_mask, read_segmentation
@@ -59,16 +60,16 @@ class Clip:
     def masks(self) -> Images:
         return Images.scan(self.mask_folder or self.path / MASKS)
 
-    def read_mask(self, number: int, size: Size, stretch: bool) -> np.ndarray:
+    def read_mask(self, number: int, size: Size, stretch: bool, crop: Crop = NO_CROP) -> np.ndarray:
         """The background mask of the frame with this number, for frames that are read in this way."""
-        return read_mask(self.masks.path(number), size, stretch)
+        return read_mask(self.masks.path(number), size, stretch, crop)
 
     @property
     def why_missing(self) -> str:
         """For a clip without `copies`: the rest of a sentence that starts with its id."""
         return "has no frames"
 
-    def source(self, size: Size, stretch: bool = False) -> Source:
+    def source(self, size: Size, stretch: bool = False, crop: Crop = NO_CROP) -> Source:
         """The smallest copy that has enough pixels for frames of `size`, or else the largest.
 
         A copy with fewer frames than another is half unpacked, and is passed over.
@@ -78,7 +79,7 @@ class Clip:
             whole.sort(key=lambda copy: copy.size[1])
             height = size[0] if stretch or whole[0].stretch else 0
             whole = [copy for copy in whole if copy.size[1] >= size[1] and copy.size[0] >= height] or whole[-1:]
-        return whole[0].stretched() if stretch and not whole[0].stretch else whole[0]
+        return whole[0].framed(stretch=stretch or whole[0].stretch, crop=crop)
 
 
 class TimedClip(Clip):
@@ -112,8 +113,8 @@ class TimedClip(Clip):
 class SegmentedClip(Clip):
     """A clip of nuScenes or OATS, whose masks are a segmentation network's output."""
 
-    def read_mask(self, number: int, size: Size, stretch: bool) -> np.ndarray:
-        return read_segmentation(self.masks.path(number))
+    def read_mask(self, number: int, size: Size, stretch: bool, crop: Crop = NO_CROP) -> np.ndarray:
+        return read_segmentation(self.masks.path(number), crop)
 
 
 def source_sizes(clips: Sequence[Clip], size: Size) -> list[str]:

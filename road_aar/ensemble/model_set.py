@@ -1,13 +1,17 @@
 """A saved model or a trained ensemble, as one thing: its files, their fusion and its thresholds. No torch."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from road_aar.config import yaml_layers
+from road_aar.config.crop import Crop
 from road_aar.config.loading import DataSettings
+from road_aar.data.clips import Clip
 from road_aar.ensemble.fusion import Checkpoint, Node, fuse, fusion_tree
 from road_aar.ensemble.members import existing_sources
 from road_aar.ensemble.recipe import load_recipe
@@ -16,7 +20,13 @@ from road_aar.models.card import read_card
 from road_aar.scoring.scores import Scores
 from road_aar.scoring.thresholds import DEFAULT
 from road_aar.storage.files import read_record
+from road_aar.storage.fingerprints import fingerprint
 from road_aar.storage.run_folder import model_file
+
+if TYPE_CHECKING:
+    from road_aar.models.video_model import VideoModel
+
+log = logging.getLogger(__name__)
 
 RECIPE_FILE = "fused.yaml"  # that `run` leaves, with its overrides written in
 
@@ -33,6 +43,43 @@ class ModelSet:
         # Unless the ensemble has its own, thresholds are fused as scores are.
         own = [[[card.thresholds.get(name, DEFAULT) for name in card.config.classes]] for card in self.cards]
         self.thresholds = dict(zip(self.classes, self.fused(list(map(np.array, own)))[0].tolist(), strict=True))
+
+    def use_crop(self, crop: str) -> None:
+        """Replace the crop that each model remembers."""
+        for card in self.cards:
+            card.config.input.crop = str(Crop.parse(crop))
+
+    def load(self, path: Path) -> VideoModel:
+        """One of the models, with the crop that is in use."""
+        from road_aar.models.saved import load_model
+
+        model = load_model(path)
+        model.config.input.crop = self.cards[list(self.files.values()).index(path)].config.input.crop
+        return model
+
+    def segment_seconds(self, requested: float | None) -> float:
+        if requested is not None and not 0.2 <= requested <= 3600:
+            raise UserError(f"A segment cannot be {requested} seconds. It must be 0.2 to 3600.")
+        return requested or self.cards[0].lineage.seconds
+
+    def frame_rate(self, requested: float | None) -> float:
+        """Of frames that do not state one."""
+        if requested is not None and not 0.01 <= requested <= 1000:
+            raise UserError(f"fps is {requested}, but must be from 0.01 to 1000.")
+        return requested or self.cards[0].lineage.fps
+
+    def report_assumed_rate(self, requested: float | None, clips: Sequence[Clip]) -> None:
+        if requested is None and any(clip.path.is_dir() for clip in clips):
+            rate = self.frame_rate(None)
+            log.info("Folders of frames are taken to have %g frames a second. If that is wrong, give --fps.", rate)
+
+    @property
+    def identity(self) -> str:
+        """A fingerprint of the models' weights, and of how their scores are fused."""
+        count = len(self.cards)
+        probe = [np.full((1, len(card.config.classes)), (n + 1) / (count + 1)) for n, card in enumerate(self.cards)]
+        fused = self.fused(probe)[0].astype(float).round(4).tolist()
+        return fingerprint([card.digest for card in self.cards], list(self.classes), fused, self.windows)
 
     @property
     def track_model(self) -> Path | None:

@@ -8,6 +8,7 @@ import torch
 
 from road_aar.data.clips import Clip
 from road_aar.data.readers.base import Source
+from road_aar.data.readers.frames import Size
 from road_aar.inference.engine import Decoded
 from road_aar.inference.recognition import Agent, Box
 from road_aar.inference.segments import Segment, positions
@@ -42,7 +43,7 @@ class AgentFinder:
 
     @torch.inference_mode()
     def _in_window(self, source: Source, segment: Segment, window: np.ndarray, given: GivenTracks | None) -> Found:
-        places, scale = distinct_places(window), self._scale(source)
+        places, scale = distinct_places(window), pixel_scale(source, self.seen.read_size)
         shown = positions(source, segment, self.seconds, self.seen.window, "all")[0][places]
         if given:
             sets = [given.at(shown, without_padding(window, places), scale)]
@@ -63,7 +64,9 @@ class AgentFinder:
             agents.setdefault(self.classes[column], []).append(agent)
         return prediction.activities[0, self.model.own].sigmoid().cpu().numpy(), agents
 
-    def _scale(self, source: Source) -> PixelScale:
-        (height, width), (read_height, read_width) = source.size, self.seen.size
-        rows = height * read_width / read_height if source.stretch else width * source.pixel_aspect
-        return PixelScale(height, width, rows)
+
+def pixel_scale(source: Source, size: Size) -> PixelScale:
+    """For the frames that `source` gives at `size`."""
+    left, top, right, bottom = box = source.crop.box(*source.size)
+    rows = (bottom - top) * size[1] / size[0] if source.stretch else (right - left) * source.pixel_aspect
+    return PixelScale(box, rows)

@@ -47,6 +47,7 @@ def export(path: Path, out: Path) -> float:
         "thresholds": json.dumps([card.thresholds.get(name, DEFAULT) for name in classes]),
         "made_by": signature("export"),
         "stretch": json.dumps(seen.stretch),
+        "crop": json.dumps(seen.frame_format.crop._asdict()),
         "seconds": json.dumps(card.lineage.seconds),
     }
     frames = torch.randint(256, (2, seen.frames, *seen.size, 3), generator=torch.Generator().manual_seed(0)).byte()

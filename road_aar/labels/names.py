@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 from road_aar.errors import UserError, listing
 from road_aar.labels.atomic_activities import ACTIVITIES, CLASSES, COLUMN, CORNERS, ROADS
@@ -88,6 +89,15 @@ def matching(pattern: str, classes: Sequence[str] = CLASSES) -> list[str]:
     return [name for name in classes if name in names]
 
 
+def matching_any(patterns: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """The `classes` that fit any of the patterns, in their order. With no pattern, all of them."""
+    names = {name for pattern in patterns for name in matching(pattern, classes)}
+    if patterns and not names:
+        raise UserError(f"The model has none of those activities. It has {listing(classes, 20)}.")
+    return [name for name in classes if name in names or not patterns]
+
+
+@cache
 def in_words(name: str) -> str:
     """A class as a phrase, such as "a car turns left from the far road"."""
     if name not in COLUMN:

@@ -123,4 +123,5 @@ class VideoModel(Model):
             self.config.input.stretch,
             self.trunk.factor,
             digest(self.trunk.state_dict()),
+            *filter(any, [self.config.input.frame_format.crop]),  # only if set, so that stored features keep their key
         )

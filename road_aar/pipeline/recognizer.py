@@ -11,12 +11,11 @@ from road_aar.data.clips import Clip
 from road_aar.data.discovery import find_clips
 from road_aar.data.readers.array import FrameArray
 from road_aar.ensemble.model_set import ModelSet
-from road_aar.errors import DamagedVideo, UserError, lost_stretches
+from road_aar.errors import DamagedVideo, UserError, lost_stretches, reading_error
 from road_aar.inference.agents import AgentFinder
 from road_aar.inference.engine import Engine
 from road_aar.inference.recognition import Recognition
 from road_aar.inference.segments import decoded_blocks, sound_segments
-from road_aar.models.saved import load_model
 from road_aar.runtime.progress import progress
 from road_aar.storage.files import user_path
 from road_aar.tracks.mot_file import GivenTracks
@@ -32,16 +31,14 @@ class Recogniser:
         self.model_set = model_set
         self.classes: list[str] = list(model_set.classes)
         self.thresholds: dict[str, float] = model_set.thresholds
-        self.seconds: float = lineage.seconds if seconds is None else seconds  # of a segment
+        self.seconds: float = model_set.segment_seconds(seconds)
         self.fps: float = lineage.fps  # of frames that do not say
-        if seconds is not None and not 0.2 <= seconds <= 3600:
-            raise UserError(f"A segment cannot be {seconds} seconds. It must be 0.2 to 3600.")
         if lineage.synthetic:
             log.info("This model learned from synthetic scenes, and knows no real footage.")
-        self._engine = engine = Engine(map(load_model, model_set.files.values()), precision)
+        self._engine = engine = Engine(map(model_set.load, model_set.files.values()), precision)
         self._finder = None
         if path := model_set.track_model:
-            self._finder = AgentFinder(load_model(path), self.seconds, engine.precision, engine.device)
+            self._finder = AgentFinder(model_set.load(path), self.seconds, engine.precision, engine.device)
 
     def score(
         self,
@@ -59,9 +56,9 @@ class Recogniser:
         given = self.given_tracks(user_path(tracks)) if tracks else None
         if isinstance(footage, np.ndarray):
             clip = Clip("array", Path())
-            clip.stored_copies = [FrameArray(footage, self.rate(fps))]
+            clip.stored_copies = [FrameArray(footage, self.model_set.frame_rate(fps))]
             return self.score_clip(clip, given)
-        clips = find_clips(user_path(footage), self.rate(fps), reader)
+        clips = find_clips(user_path(footage), self.model_set.frame_rate(fps), reader)
         if len(clips) > 1:
             raise UserError(f"{footage} holds {len(clips)} videos or clips. Score one at a time.")
         result = self.score_clip(clips[0], given)
@@ -69,15 +66,17 @@ class Recogniser:
             log.warning("%s is damaged: %s, and is not scored.", footage, lost_stretches(result.lost))
         return result
 
-    def rate(self, fps: float | None) -> float:
-        if fps is not None and not 0.01 <= fps <= 1000:
-            raise UserError(f"fps is {fps}, but must be from 0.01 to 1000.")
-        return fps or self.fps
-
     def given_tracks(self, path: Path) -> GivenTracks:
         if not self._finder or len(self.model_set.files) > 1:
             raise UserError("Tracks can be given only to one track model, such as `tracks`.")
         return GivenTracks(path)
+
+    def try_clip(self, clip: Clip, given: GivenTracks | None = None) -> Recognition | UserError:
+        """The result, or why there is none. One input that cannot be read then does not stop the others."""
+        try:
+            return self.score_clip(clip, given)
+        except (OSError, UserError) as error:
+            return reading_error(error)
 
     def score_clip(self, clip: Clip, given: GivenTracks | None = None) -> Recognition:
         """A damaged video gives up only its damaged stretches, which the result lists as `lost`."""

@@ -15,11 +15,11 @@ from road_aar.data.readers.frames import Size
 from road_aar.data.video_writer import write_video
 from road_aar.ensemble.model_set import ModelSet
 from road_aar.errors import UserError
+from road_aar.inference.agents import pixel_scale
 from road_aar.inference.engine import lengths_by_format
 from road_aar.inference.recognition import Agent, Recognition, Sighting
 from road_aar.inference.segments import Segment, decoded_blocks
 from road_aar.labels.names import in_words
-from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
 from road_aar.report.crossroads import COLOURS, Colour, draw_crossroads
 from road_aar.runtime import devices
@@ -33,7 +33,7 @@ def write_attention(
     model_set: ModelSet, seconds: float, clip: Clip, result: Recognition, sightings: Sequence[Sighting], out: Path
 ) -> None:
     """In an ensemble, each class's attention is that of the first pixel model that has the class."""
-    load = cache(lambda path: load_model(path).to(devices.device()))
+    load = cache(lambda path: model_set.load(path).to(devices.device()))
     owners = {
         name: path
         for path, card in reversed([*zip(model_set.files.values(), model_set.cards, strict=True)])
@@ -57,8 +57,8 @@ def _pictures(
     sightings: Sequence[Sighting],
     size: Size,
 ) -> Iterator[Image.Image]:
-    stretch = model_set.cards[0].config.input.stretch
-    source, spans = clip.source(size, stretch), [Segment(*span) for span in result.segments]
+    _, stretch, crop = model_set.cards[0].config.input.frame_format
+    source, spans = clip.source(size, stretch, crop), [Segment(*span) for span in result.segments]
     times = np.arange(max(1, round(source.times[-1] * _FPS))) / _FPS
     for start, end in source.lost:
         times = times[(times < start - TIME_SLACK) | (times >= end)]
@@ -108,16 +108,11 @@ def _pictures(
 def _draw_agents(
     page: Image.Image, agents: list[Agent], source: Source, time: float, size: Size, colour: Colour
 ) -> None:
-    """A box glides from each detection to the next."""
-    height, width = source.size
-    across = size[1] / width
-    down = size[0] / height if source.stretch else across / source.pixel_aspect
-    for boxes in (np.array(agent.boxes) for agent in agents):
-        if boxes[0, 0] - TIME_SLACK <= time <= boxes[-1, 0] + TIME_SLACK:
-            corners = np.array([np.interp(time, boxes[:, 0], side) for side in boxes.T[1:]]).reshape(2, 2)
-            placed = (corners - (width / 2, height / 2)) * (across, down) + (size[1] / 2, size[0] / 2)
-            inside = placed.clip(0, (size[1] - 1, size[0] - 1))
-            ImageDraw.Draw(page).rectangle(inside.ravel().tolist(), outline=colour, width=2)
+    scale = pixel_scale(source, size)
+    for agent in agents:
+        if (corners := agent.box_at(time)) is not None:
+            inside = scale.to_frame(corners, size).clip(0, (size[1] - 1, size[0] - 1) * 2)
+            ImageDraw.Draw(page).rectangle(inside.tolist(), outline=colour, width=2)
 
 
 def _opacity(attention: np.ndarray, share: float, size: Size) -> Image.Image:

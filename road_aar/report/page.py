@@ -1,13 +1,11 @@
 """One self-contained HTML page about runs and scores. No torch."""
 
-import base64
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
@@ -15,17 +13,17 @@ from PIL import Image
 from road_aar.data.clips import Clip
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError
-from road_aar.labels.names import in_words
 from road_aar.labels.space import LabelSpace
 from road_aar.report.crossroads import Colour, draw_crossroads
 from road_aar.report.curves import draw_curves
 from road_aar.report.sheet import encoded
+from road_aar.report.templates import data_address, write_from_template
 from road_aar.scoring.evaluation import compare
 from road_aar.scoring.metrics import caveats, truth_and_scores
 from road_aar.scoring.mistakes import confusions, worst_clips
 from road_aar.scoring.scores import Scores, read_scores
 from road_aar.scoring.thresholds import DEFAULT, choose_thresholds
-from road_aar.storage.files import read_record, write_bytes
+from road_aar.storage.files import read_record
 from road_aar.storage.run_folder import RunFolder
 
 _WORST, _PAIRS, _FRAME = 8, 12, (128, 384)
@@ -55,7 +53,7 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
             if len(files) == 1:
                 thresholds = record["thresholds"]
             levels = levels or record["levels"]
-    content: dict[str, Any] = {"levels": levels, "curves": histories and _address(draw_curves(histories), "png")}
+    content: dict[str, Any] = {"levels": levels, "curves": histories and data_address(draw_curves(histories), "png")}
     if files:
         if not dataset:
             raise UserError("Scores need their labels. Give --data.")
@@ -65,13 +63,7 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
         content |= {"results": results, "caveats": notes, "agents": _agents(results[0], dataset.label_space)}
         content["custom"] = _coloured(dataset.label_space.custom_classes, results[0])
         content |= _mistakes(scores[0], list(results[0]["AP"]), dataset, split, thresholds)
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    templates.filters |= {"words": in_words, "figure": lambda value: "-" if value is None else f"{value:.3f}"}
-    write_bytes(out, templates.get_template("page.html").render(content).encode(errors="replace"))
-
-
-def _address(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    write_from_template(__package__, "page.html", out, **content)
 
 
 def _colour(precision: float) -> Colour:
@@ -89,7 +81,7 @@ def _agents(result: dict[str, Any], label_space: LabelSpace) -> list[dict[str, A
     for agent, classes in label_space.classes_by_agent().items():
         if routes := _coloured(classes, result):
             picture = draw_crossroads([(name, colour) for name, _, colour in routes], 420)
-            address = _address(encoded(picture, "PNG"), "png")
+            address = data_address(encoded(picture, "PNG"), "png")
             agents.append({"name": agent, "mAP": result[f"mAP@{agent}"], "map": address, "routes": routes})
     return agents
 
@@ -131,4 +123,4 @@ def _filmstrip(clip: Clip) -> str | None:
         return None
     source = clip.source(_FRAME)
     frames = source.read((np.array([0.2, 0.4, 0.6, 0.8]) * len(source)).astype(int), _FRAME)
-    return _address(encoded(Image.fromarray(np.hstack(list(frames))), "JPEG"), "jpeg")
+    return data_address(encoded(Image.fromarray(np.hstack(list(frames))), "JPEG"), "jpeg")

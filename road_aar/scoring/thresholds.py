@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from road_aar.errors import UserError
+
 DEFAULT = 0.5
 # With this much evidence, a threshold moves half of the way to the one with the best F1.
 _HALF_WAY_CLIPS, _HALF_WAY_EXAMPLES = 30, 3
@@ -45,3 +47,9 @@ def _moved(start: float, labels: np.ndarray, values: np.ndarray, trust: float) -
 def _log_odds(probability: float) -> float:
     probability = min(max(probability, _EXTREME), 1 - _EXTREME)
     return float(np.log(probability / (1 - probability)))
+
+
+def require_threshold(threshold: float | None) -> None:
+    """For one that a user gives in place of the model's own."""
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise UserError(f"--threshold is {threshold}, but must be from 0 to 1.")

@@ -70,7 +70,7 @@ class GivenTracks:
             rows[np.searchsorted(ids, part[:, _ID]), step] = np.arange(len(part))
             corners = np.hstack([part[:, _LEFT:_WIDE], part[:, _LEFT:_WIDE] + part[:, _WIDE:_CONFIDENCE]])
             table = np.zeros((len(part), COLUMNS), np.float32)
-            table[:, :SCORE] = scale.from_pixels(corners.clip(0, [scale.width, scale.height] * 2))
+            table[:, :SCORE] = scale.from_pixels(corners.clip(scale.box[:2] * 2, scale.box[2:] * 2))
             table[:, SCORE], table[:, KIND] = 1, [_KINDS[each] for each in part[:, _CLASS].astype(int).tolist()]
             rows[np.searchsorted(ids, part[table[:, HEIGHT] * table[:, WIDTH] == 0, _ID]), step] = -1  # out of view
             detections.append(with_colours(table, frames[step]))

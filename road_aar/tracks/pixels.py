@@ -8,9 +8,8 @@ from road_aar.tracks.detections import BOTTOM, HEIGHT, WIDTH, X
 
 
 class PixelScale(NamedTuple):
-    height: int  # of the stored frame
-    width: int
-    rows_per_width: float  # equal to `width`, unless the pixels are not square or the frame was stretched
+    box: tuple[int, int, int, int]  # left, top, right and bottom of the stored frame's part that the model sees
+    rows_per_width: float  # the box's width, unless the pixels are not square or the frame was stretched
 
     def to_pixels(self, boxes: np.ndarray) -> np.ndarray:
         """From detections to (N, 4): left, top, right and bottom."""
@@ -22,10 +21,14 @@ class PixelScale(NamedTuple):
         left, top, right, bottom = ((corners - self._centre) / self._scale).T
         return np.stack([(left + right) / 2, bottom, right - left, bottom - top], 1)
 
+    def to_frame(self, corners: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """From stored pixels, (..., 4), to those of the frame as it is read at `size`, its height and width."""
+        return (corners - self._centre) / self._scale * size[1] + np.array([size[1], size[0]] * 2) / 2
+
     @property
     def _scale(self) -> np.ndarray:
-        return np.array([self.width, self.rows_per_width] * 2)
+        return np.array([self.box[2] - self.box[0], self.rows_per_width] * 2)
 
     @property
     def _centre(self) -> np.ndarray:
-        return np.array([self.width, self.height] * 2) / 2
+        return np.tile(np.reshape(self.box, (2, 2)).mean(0), 2)

@@ -1,9 +1,7 @@
 import json
-import os
 import shutil
 
 import numpy as np
-import pytest
 from PIL import Image
 
 from road_aar.scoring.mistakes import Confusion, confusions
@@ -11,27 +9,6 @@ from road_aar.scoring.scores import Scores
 from tests.support import SMALL, folder_of
 
 SCRIPT = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
-    flags = [
-        "--headless",
-        "--no-first-run",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        *(f"--disable-{each}" for each in quiet),
-    ]
-    for flag in flags + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 def shown(browser, path):

@@ -146,7 +146,7 @@ def test_a_scrap_of_a_track_is_an_agent_only_if_there_is_no_other():
 def test_given_classes_become_kinds(tmp_path):
     (tmp_path / "gt.txt").write_text("\n".join(f"1,{kind},{kind},5,9,9,1,{kind}" for kind in (1, 3, 4, 9, 14)))
     frames = [np.zeros((32, 64, 3), np.uint8)]
-    boxes = GivenTracks(tmp_path / "gt.txt").at(np.array([0]), frames, PixelScale(32, 64, 64)).boxes[:, 0]
+    boxes = GivenTracks(tmp_path / "gt.txt").at(np.array([0]), frames, PixelScale((0, 0, 64, 32), 64)).boxes[:, 0]
     assert boxes[boxes[:, X].argsort(), KIND].tolist() == [PEDESTRIAN, CAR, TWO_WHEELER, SIGN]
 
 

@@ -44,7 +44,7 @@ class NuScenesClip(SegmentedClip):
 
     @cached_property
     def copies(self) -> list[Source]:
-        return [Images(str(self.path), self.names, self.fps).stretched()] if self.names else []
+        return [Images(str(self.path), self.names, self.fps).framed(stretch=True)] if self.names else []
 
     @cached_property
     def masks(self) -> Images:

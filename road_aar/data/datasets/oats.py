@@ -41,7 +41,7 @@ class OatsClip(SegmentedClip):
     @cached_property
     def copies(self) -> list[Source]:
         """The copies that have every frame."""
-        return [copy.stretched() for copy in self._stored if not self._absent_numbers(copy)]
+        return [copy.framed(stretch=True) for copy in self._stored if not self._absent_numbers(copy)]
 
     @cached_property
     def masks(self) -> Images:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from road_aar.data.readers.base import Source
-from road_aar.data.readers.frames import Size, fit
+from road_aar.data.readers.frames import Size, cropped, fit
 from road_aar.errors import UserError
 
 
@@ -26,7 +26,8 @@ class FrameArray(Source):
         return len(self.frames)
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        return (np.asarray(fit(Image.fromarray(self.frames[position]), size, self.stretch)) for position in positions)
+        for position in positions:
+            yield np.asarray(fit(cropped(Image.fromarray(self.frames[position]), self.crop), size, self.stretch))
 
     @property
     def size(self) -> Size:

@@ -3,10 +3,12 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
+from datetime import datetime
 from typing import Self
 
 import numpy as np
 
+from road_aar.config.crop import NO_CROP, Crop
 from road_aar.data.readers.frames import Size
 from road_aar.storage.footage import Footage
 
@@ -20,11 +22,14 @@ class Source(ABC):
 
     fps: float
     stretch = False  # whether frames of another shape are distorted to the size that is asked for
+    crop = NO_CROP
 
-    def stretched(self) -> Self:
-        """The same frames, with `stretch` set."""
+    def framed(self, *, stretch: bool, crop: Crop = NO_CROP) -> Self:
+        """The same frames, fitted to a size in another way."""
+        if (stretch, crop) == (self.stretch, self.crop):
+            return self
         other = copy.copy(self)
-        other.stretch = True
+        other.stretch, other.crop = stretch, crop
         return other
 
     @abstractmethod
@@ -50,6 +55,11 @@ class Source(ABC):
     def pixel_aspect(self) -> float:
         """An upright frame's pixel's width over its height."""
         return 1.0
+
+    @property
+    def recorded(self) -> datetime | None:
+        """When the first frame was recorded, by the camera's clock, if the file says."""
+        return None
 
     @property
     def numbers(self) -> Sequence[int]:

@@ -22,7 +22,7 @@ class Excerpt(Source):
         return self.after - self.first
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        whole = self.whole.stretched() if self.stretch else self.whole
+        whole = self.whole.framed(stretch=self.stretch, crop=self.crop)
         return whole.stream([self.first + position for position in positions], size)
 
     @property

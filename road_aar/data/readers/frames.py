@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from road_aar.config.crop import NO_CROP, Crop
 from road_aar.errors import UserError
 from road_aar.storage.limits import require_frame_size
 
@@ -30,27 +31,28 @@ def stored_size(path: str) -> Size:
         return (image.width, image.height) if _orientation(image) > 4 else (image.height, image.width)
 
 
-def read_frame(path: str, size: Size, stretch: bool = False) -> np.ndarray:
+def read_frame(path: str, size: Size, stretch: bool = False, crop: Crop = NO_CROP) -> np.ndarray:
     """RGB, (height, width, 3) uint8."""
     with opened(path) as image:
         # A JPEG of twice the size or more is scaled down while it is decoded, at a fraction of the cost.
-        image.draft(None, size if _orientation(image) > 4 else size[::-1])
-        return np.asarray(fit(_eight_bit(_upright(image), "RGB"), size, stretch))
+        needed = round(size[0] / (1 - crop.top - crop.bottom)), round(size[1] / (1 - crop.left - crop.right))
+        image.draft(None, needed if _orientation(image) > 4 else needed[::-1])
+        return np.asarray(fit(cropped(_eight_bit(_upright(image), "RGB"), crop), size, stretch))
 
 
-def read_mask(path: str, frame_size: Size, stretch: bool = False) -> np.ndarray:
+def read_mask(path: str, frame_size: Size, stretch: bool = False, crop: Crop = NO_CROP) -> np.ndarray:
     """The background mask of a frame that is read at `frame_size`, as MASK_SIZE uint8: 255 on background."""
     with opened(path) as stored:
-        image = _upright(stored)
+        image = cropped(_upright(stored), crop)
         shape = (max(1, round(image.width * frame_size[0] / frame_size[1])), image.width)
         fitted = _eight_bit(image, "L") if stretch else fit(_eight_bit(image, "L"), shape, fill=255)
         return np.asarray(fitted.resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
 
 
-def read_segmentation(path: str) -> np.ndarray:
+def read_segmentation(path: str, crop: Crop = NO_CROP) -> np.ndarray:
     """The background mask, as `read_mask` gives it, of a segmentation in Cityscapes' colours."""
     with opened(path) as image:
-        colour_sums = np.asarray(image.convert("RGB")).sum(-1)
+        colour_sums = np.asarray(cropped(image, crop).convert("RGB")).sum(-1)
     background = np.where(np.isin(colour_sums, _FOREGROUND_SUMS), 0, 255).astype(np.uint8)
     return np.asarray(Image.fromarray(background).resize(MASK_SIZE[::-1], Image.Resampling.BILINEAR))
 
@@ -69,6 +71,10 @@ def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white instead of scaling it
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image if image.mode == mode else image.convert(mode)
+
+
+def cropped(image: Image.Image, crop: Crop) -> Image.Image:
+    return image.crop(crop.box(image.height, image.width)) if any(crop) else image
 
 
 def fit(

@@ -40,7 +40,7 @@ class Images(Source):
         return f"{self.folder}{os.sep}{self.names[number]}"
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        return (read_frame(self.path(self.numbers[position]), size, self.stretch) for position in positions)
+        return (read_frame(self.path(self.numbers[each]), size, self.stretch, self.crop) for each in positions)
 
     @cached_property
     def numbers(self) -> list[int]:

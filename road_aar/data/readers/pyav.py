@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
@@ -48,6 +49,15 @@ def is_video(path: Path) -> bool:
 def video_streams(container: InputContainer) -> list[av.VideoStream]:
     """Without cover pictures."""
     return [each for each in container.streams.video if not each.disposition & av.stream.Disposition.attached_pic]
+
+
+def recording_time(container: InputContainer) -> datetime | None:
+    """The clock time that the file states, without its zone. A camera whose clock was never set states none."""
+    for key in ("com.apple.quicktime.creationdate", "creation_time"):
+        with suppress(ValueError):
+            if (time := datetime.fromisoformat(container.metadata.get(key, ""))).year > 1990:
+                return time.replace(tzinfo=None)
+    return None
 
 
 def read_packets(path: Path, container: InputContainer, stream: av.VideoStream) -> Packets:

@@ -8,6 +8,7 @@ first surprise, the file is decoded whole to learn the truth.
 import logging
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from datetime import datetime
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +18,7 @@ from PIL import Image
 
 from road_aar.data.readers import decord, pyav
 from road_aar.data.readers.base import READERS, Source, positions_at
-from road_aar.data.readers.frames import Size, fit
+from road_aar.data.readers.frames import Size, cropped, fit
 from road_aar.data.readers.video_index import VideoIndex, decoded_index, predicted_index
 from road_aar.errors import DamagedVideo, UserError, suggestion
 from road_aar.storage.fingerprints import file_fingerprint
@@ -47,6 +48,7 @@ class Video(Source):
                 log.warning("%s has %d video streams. This reads %s.", path, len(streams), taken)
             self._codec, may_reorder = codec.codec.canonical_name, codec.has_b_frames
             self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+            self._recorded = pyav.recording_time(container)
             self._packets = packets = pyav.read_packets(path, container, stream)
         self._index = predicted_index(packets)
         self._stamps_reorder = bool((np.diff(self._index.packets) < 0).any())
@@ -73,6 +75,10 @@ class Video(Source):
     def lost(self) -> list[tuple[float, float]]:
         return self._index.lost
 
+    @property
+    def recorded(self) -> datetime | None:
+        return self._recorded
+
     def find_all_damage(self) -> None:
         self._index = self._decoded_index
 
@@ -92,7 +98,8 @@ class Video(Source):
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
         with closing(self._with_pyav(positions) if self.reader == "pyav" else self._with_decord(positions)) as frames:
             for frame in frames:
-                yield np.asarray(fit(Image.fromarray(frame), size, self.stretch, pixel_aspect=self.pixel_aspect))
+                image = cropped(Image.fromarray(frame), self.crop)
+                yield np.asarray(fit(image, size, self.stretch, pixel_aspect=self.pixel_aspect))
 
     @property
     def pixel_aspect(self) -> float:

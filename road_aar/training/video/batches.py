@@ -135,7 +135,7 @@ class Batches(Order):
             for place, number in enumerate(source.numbers[position] for position in positions[::MASK_EVERY]):
                 if number in clip.masks.names:
                     if number not in kept:
-                        kept[number] = clip.read_mask(number, self.config.input.read_size, source.stretch)
+                        kept[number] = clip.read_mask(number, self.config.input.read_size, source.stretch, source.crop)
                     masks[row, place], known[row, place] = kept[number], True
         labelled = np.outer(np.array(indices) < self.training.labelled, self._labelled_classes)
         arrays = self.labels.activities[indices], self.labels.ego[indices], masks, known, labelled

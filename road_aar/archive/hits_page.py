@@ -1,0 +1,52 @@
+"""A page of hits, each with a thumbnail and a player. It needs no network, and runs no script."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+from PIL import ImageDraw
+
+from road_aar.archive.cutting import Cut, Cutter
+from road_aar.archive.hits import Hit
+from road_aar.inference.recognition import clock
+from road_aar.report.crossroads import COLOURS
+from road_aar.report.sheet import encoded
+from road_aar.report.templates import data_address, write_from_template
+from road_aar.storage.outputs import signature
+
+_WIDTH = 480  # of a thumbnail
+
+
+class Card(NamedTuple):
+    cut: Cut
+    thumbnail: bytes  # a JPEG
+
+
+def thumbnail(cutter: Cutter, hit: Hit) -> bytes:
+    """The middle of the longest agent's track, with all agents' boxes. Without agents, that of the peak segment."""
+    boxes = max((agent.boxes for agent in hit.agents), key=len, default=None)
+    time = boxes[len(boxes) // 2].time if boxes else float(np.mean(hit.peak_times))
+    picture = cutter.picture(time)
+    picture = picture.resize((_WIDTH, max(1, round(_WIDTH * picture.height / picture.width))))
+    scale = np.divide(picture.size, cutter.source.size[::-1])
+    for agent in hit.agents:
+        if (corners := agent.box_at(time)) is not None:
+            ImageDraw.Draw(picture).rectangle((corners * np.tile(scale, 2)).tolist(), outline=COLOURS[0], width=2)
+    return encoded(picture, "JPEG", quality=80)
+
+
+def write_page(cards: Sequence[tuple[Hit, Card]], question: str, out: Path) -> None:
+    """The page holds the thumbnails, and refers to the videos from its own folder."""
+    entries = [
+        {
+            "hit": hit,
+            "times": f"{clock(hit.sighting.start)} to {clock(hit.sighting.end)}",
+            "video": quote(Path(os.path.relpath(card.cut.path.resolve(), out.resolve().parent)).as_posix()),
+            "thumbnail": data_address(card.thumbnail, "jpeg"),
+        }
+        for hit, card in cards
+    ]
+    write_from_template(__package__, "hits.html", out, entries=entries, question=question, made_by=signature("search"))

@@ -1,0 +1,143 @@
+"""The index on disk: a folder of Parquet files, its parts, with a row for each segment. See docs/search.md.
+
+All rows of one input are in one part, in order. A part is only ever replaced whole, so a kill leaves none half written.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from road_aar.errors import UserError
+from road_aar.storage.files import read_record, write_bytes, write_json
+
+FORMAT_VERSION = 1
+# pandas and Arrow pass over names that start with an underscore or a dot.
+SETTINGS_FILE, FAILURES_FILE = "_index.json", "_failed.json"
+ROWS_PER_GROUP = 8192
+# These have one value for each input.
+INPUT_COLUMNS = ["input", "path", "footage", "stamp", "model", "fps", "lost"]
+
+
+class DamagedPart(UserError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged. `road-aar scan` restores what it held.")
+
+
+@dataclass
+class Settings:
+    """What an index was scanned with."""
+
+    model: str  # `ModelSet.identity`
+    seconds: float  # of a segment
+    crop: str
+    thresholds: dict[str, float]  # of each class, in order
+    trained_on: list[str] = field(default_factory=list)  # the model's `Lineage.footage`
+
+    @property
+    def scoring(self) -> str:
+        """All that decides the scores. Every row has it, in the column `model`."""
+        return f"{self.model}, segments of {self.seconds:g} s, crop {self.crop}"
+
+
+def score_column(activity: str) -> str:
+    return f"score_{activity}"
+
+
+class Index:
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder, self.settings, self.classes = folder, settings, list(settings.thresholds)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        path = folder / SETTINGS_FILE
+        if not path.is_file():
+            raise UserError(f"{folder} is no index, since it has no {SETTINGS_FILE}. `road-aar scan` makes one.")
+        kinds = {"model": str, "seconds": float, "crop": str, "thresholds": dict, "trained_on": list}
+        try:
+            record = read_record(path, format_version=int, **kinds)
+        except UserError as error:
+            raise DamagedPart(path) from error
+        if record["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} is from a later release of road-aar. Upgrade to read it.")
+        return cls(folder, Settings(**{key: record[key] for key in kinds}))
+
+    def write_settings(self) -> None:
+        write_json(self.folder / SETTINGS_FILE, {"format_version": FORMAT_VERSION, **asdict(self.settings)})
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        kinds = dict.fromkeys(INPUT_COLUMNS, pa.string()) | {"fps": pa.float64(), "segment": pa.int32()}
+        kinds |= {"start": pa.float64(), "end": pa.float64(), "recorded": pa.timestamp("ms"), "agents": pa.string()}
+        return pa.schema(kinds | dict.fromkeys(map(score_column, self.classes), pa.float32()))
+
+    def parts(self) -> list[Path]:
+        return sorted(self.folder.glob("part-*.parquet"))
+
+    def require_scoring(self, stored: str) -> None:
+        if stored != self.settings.scoring:
+            raise UserError(
+                f"{self.folder} holds the scores of one model ({stored}), which cannot be mixed with those of another "
+                f"({self.settings.scoring}). Use the same model and options, or another index."
+            )
+
+    @contextmanager
+    def reading(self, part: Path, as_dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+        """The open part. Whatever is read from it is checked against its checksums."""
+        with pa.OSFile(str(part)) as stream:  # a file that may not be read is not a damaged one
+            try:
+                file = pq.ParquetFile(stream, read_dictionary=as_dictionaries, page_checksum_verification=True)
+                label = (file.metadata.metadata or {}).get(b"model", b"").decode()
+                if label != self.settings.scoring and _models_in(file) == [label]:
+                    self.require_scoring(label)
+                if file.schema_arrow.names != self.schema.names:
+                    raise DamagedPart(part)
+                yield file
+            except (pa.ArrowException, OSError, UnicodeDecodeError, KeyError) as error:
+                if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                    raise
+                raise DamagedPart(part) from error
+
+    def read(self, part: Path) -> pa.Table:
+        with self.reading(part) as file:
+            return file.read().cast(self.schema)
+
+    def write(self, part: Path, rows: pa.Table) -> None:
+        """A part without rows is deleted."""
+        if not len(rows):
+            return part.unlink(missing_ok=True)
+        stream = pa.BufferOutputStream()
+        scores = set(map(score_column, self.classes))  # they hardly compress, and a search reads them faster plain
+        pq.write_table(
+            rows.replace_schema_metadata({"model": self.settings.scoring}),
+            stream,
+            row_group_size=ROWS_PER_GROUP,
+            compression={name: "none" if name in scores else "zstd" for name in self.schema.names},
+            use_dictionary=INPUT_COLUMNS,
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+        write_bytes(part, memoryview(stream.getvalue()))
+
+    def failures(self) -> dict[str, str]:
+        """Why each input that could not be scored whole failed, by its path."""
+        try:
+            return dict(json.loads((self.folder / FAILURES_FILE).read_bytes()))
+        except FileNotFoundError, ValueError, TypeError:
+            return {}
+
+
+def first_rows(rows: pa.Table) -> np.ndarray:
+    """Where each input's rows begin."""
+    return np.flatnonzero(rows["segment"].to_numpy() == 0)
+
+
+def _models_in(file: pq.ParquetFile) -> list[str]:
+    return file.read(["model"])["model"].unique().to_pylist()

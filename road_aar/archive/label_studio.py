@@ -1,0 +1,118 @@
+"""Moments as tasks for Label Studio, and its export as a CSV of clips. See docs/search.md."""
+
+import csv
+import io
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import yaml
+
+from road_aar.archive.cutting import for_each_hit
+from road_aar.archive.hits import Hit
+from road_aar.archive.index import Index
+from road_aar.data.datasets.labels_file import find_labels_file
+from road_aar.errors import UserError
+from road_aar.labels.names import atomic_name
+from road_aar.report.templates import write_from_template
+from road_aar.storage import outputs
+from road_aar.storage.files import read_json, write_bytes, write_json
+from road_aar.storage.fingerprints import fingerprint
+
+log = logging.getLogger(__name__)
+
+TASKS_FILE, INTERFACE_FILE, VIDEOS = "tasks.json", "interface.xml", "videos"
+_CHOICES = {"from_name": "activities", "to_name": "video", "type": "choices"}  # as in labelling.xml
+
+
+class LabelledClip(NamedTuple):
+    path: str
+    start: float
+    end: float
+    fps: float | None
+    split: str
+    activities: list[str]
+
+
+def require_replaceable_tasks(folder: Path) -> None:
+    """An export holds a person's work, and has the tasks' signature too."""
+    for name in (TASKS_FILE, INTERFACE_FILE):
+        outputs.require_replaceable(folder / name, outputs.LABELLING_FILE)
+    if (folder / TASKS_FILE).is_file() and b'"annotations"' in (folder / TASKS_FILE).read_bytes():
+        raise UserError(f"{folder / TASKS_FILE} holds annotations, so it is not replaced. Choose another folder.")
+
+
+def write_tasks(index: Index, hits: Sequence[Hit], folder: Path, faults: list[str]) -> int:
+    """A task is a hit's peak segment, which is a clip as the model sees one. Gives the number of tasks."""
+    distinct = {(hit.source.footage, hit.peak): hit for hit in hits}
+    cuts = for_each_hit([*distinct.values()], lambda cutter, hit: cutter.cut(*hit.peak_times, folder / VIDEOS), faults)
+    tasks = [_task(index, hit, cut.path.name) for hit, cut in cuts]
+    write_json(folder / TASKS_FILE, tasks)
+    content = {"classes": index.classes, "made_by": outputs.signature("search")}
+    write_from_template(__package__, "labelling.xml", folder / INTERFACE_FILE, **content)
+    return len(tasks)
+
+
+def _task(index: Index, hit: Hit, video_name: str) -> dict[str, Any]:
+    (start, end), source = hit.peak_times, hit.source
+    ticked = [name for name, score in hit.peak_scores.items() if score >= index.settings.thresholds[name]]
+    data = {"video": f"/data/local-files/?d={VIDEOS}/{quote(video_name)}", "path": source.path, "start": start}
+    data |= {"end": end, "fps": source.fps, "footage": source.footage, "found_for": hit.sighting.activity}
+    result = [_CHOICES | {"value": {"choices": ticked}}] if ticked else []
+    return {
+        "data": data | {"made_by": outputs.signature("search")},
+        "predictions": [{"model_version": index.settings.model, "score": hit.sighting.score, "result": result}],
+    }
+
+
+def read_export(path: Path, val_share: float) -> list[LabelledClip]:
+    """The tasks that a person has submitted. A prediction alone is never taken for a label.
+
+    The split follows from the recording's content, so a recording stays in one split through all rounds of labelling.
+    """
+    tasks, clips = read_json(path), []
+    for number, task in enumerate(tasks if isinstance(tasks, list) else [tasks], start=1):
+        try:
+            data, activities = task["data"], _submitted_activities(task.get("annotations", []))
+            split = "val" if int(fingerprint(data["footage"]), 16) % 1000 < 1000 * val_share else "train"
+            place = str(data["path"]), float(data["start"]), float(data["end"]), data.get("fps")
+        except (TypeError, KeyError, ValueError, AttributeError) as error:
+            raise UserError(
+                f"{path}: task {number} is not one that `road-aar search --label-studio` wrote. "
+                "In Label Studio, export as JSON, and not as JSON-MIN or CSV."
+            ) from error
+        if activities is not None:
+            clips.append(LabelledClip(*place, split, activities))
+    if not clips:
+        raise UserError(f"No task of {path} has an annotation. Submit some in Label Studio, and give its export.")
+    return clips
+
+
+def _submitted_activities(annotations: list[dict[str, Any]]) -> list[str] | None:
+    """Those of the annotation that is marked as ground truth, or else of the latest. None if all were skipped."""
+    submitted = [each for each in annotations if not each.get("was_cancelled")]
+    if not submitted:
+        return None
+    chosen = max(submitted, key=lambda each: (bool(each.get("ground_truth")), each.get("updated_at") or ""))
+    ticks = [each["value"]["choices"] for each in chosen["result"] if each["from_name"] == _CHOICES["from_name"]]
+    return [str(choice).partition(" ")[0] for choices in ticks for choice in choices]  # a name, and perhaps its words
+
+
+def write_clips(clips: Sequence[LabelledClip], out: Path) -> None:
+    """Classes of the user's own also get a labels.yaml, unless there is one."""
+    names = sorted({name for clip in clips for name in clip.activities})
+    if odd := [name for name in names if not (atomic_name(name) or name[:1].isalnum() or name.startswith("_"))]:
+        raise UserError(f"The choice {odd[0]!r} cannot be the name of a class.")
+    if odd := [clip.path for clip in clips if not Path(clip.path).is_absolute()]:
+        raise UserError(f"A task has the path {odd[0]!r}, which is not absolute. Was it edited?")
+    text = io.StringIO()
+    csv.writer(text).writerows([LabelledClip._fields, *([*clip[:-1], " ".join(clip.activities)] for clip in clips)])
+    content = text.getvalue().encode()
+    if out.exists() and not (out.is_file() and out.read_bytes() == content):
+        raise UserError(f"{out} exists, and may hold your edits. Choose another name, or delete it.")
+    write_bytes(out, content)
+    if not all(map(atomic_name, names)) and not find_labels_file(out.parent):
+        write_bytes(out.parent / "labels.yaml", yaml.safe_dump({"classes": names}, allow_unicode=True).encode())
+        log.info("Wrote %s, with the classes that were ticked.", out.parent / "labels.yaml")

@@ -1,0 +1,40 @@
+"""`road-aar scan`."""
+
+from argparse import Namespace
+
+from road_aar import api
+from road_aar.cli import options
+from road_aar.cli.messages import command, say
+from road_aar.errors import UserError
+from road_aar.runtime import distributed
+
+
+def add_command(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "scan", scan, resumes=True)
+    options.add_model_and_footage(parser)
+    options.add_out(parser, "INDEX", "the folder of the index")
+
+
+def scan(arguments: Namespace) -> None:
+    """score footage into an index for `search`; the same command takes in what is new or changed"""
+    summary = api.scan(
+        arguments.model,
+        arguments.videos,
+        arguments.out,
+        runs=arguments.runs,
+        precision=arguments.precision,
+        seconds=arguments.segment,
+        crop=arguments.crop,
+        fps=arguments.fps,
+    )
+    counts = {
+        "scored": summary.scored,
+        "already in the index": summary.unchanged,
+        "left to other processes": summary.elsewhere,
+        "deleted and now forgotten": summary.forgotten,
+        "failed": len(summary.faults),
+    }
+    said = ", ".join(f"{count} {words}" for words, count in counts.items() if count or words == "scored")
+    say(f"Inputs: {said}.", f"Wrote {arguments.out}", f"Next: {command('search', arguments.out, '--top', 20)}")
+    if summary.faults and distributed.is_main():
+        raise UserError("\n".join(summary.faults))
