@@ -30,6 +30,11 @@ def lost_stretches(lost: Sequence[tuple[float, float]]) -> str:
     return f"{listing(stretches)} {'are' if len(lost) > 1 else 'is'} lost"
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 video`, `2 videos`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(items: Iterable[object], limit: int = 5) -> str:
     """`a, b, c and 7 more`."""
     names = [str(item) for item in items]

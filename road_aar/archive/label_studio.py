@@ -10,12 +10,13 @@ from urllib.parse import quote
 
 import yaml
 
-from road_aar.archive.cutting import for_each_hit
+from road_aar.archive.cutting import Cutter, for_each_hit
 from road_aar.archive.hits import Hit
 from road_aar.archive.index import Index
 from road_aar.data.datasets.labels_file import find_labels_file
 from road_aar.errors import UserError
-from road_aar.labels.names import atomic_name
+from road_aar.labels.names import atomic_name, in_words
+from road_aar.labels.space import TACO_LABELS
 from road_aar.report.templates import write_from_template
 from road_aar.storage import outputs
 from road_aar.storage.files import read_json, write_bytes, write_json
@@ -24,6 +25,7 @@ from road_aar.storage.fingerprints import fingerprint
 log = logging.getLogger(__name__)
 
 TASKS_FILE, INTERFACE_FILE, VIDEOS = "tasks.json", "interface.xml", "videos"
+_EXPORT_AS_JSON = "In Label Studio, export as JSON, and not as JSON-MIN or CSV."
 _CHOICES = {"from_name": "activities", "to_name": "video", "type": "choices"}  # as in labelling.xml
 
 
@@ -47,24 +49,40 @@ def require_replaceable_tasks(folder: Path) -> None:
 def write_tasks(index: Index, hits: Sequence[Hit], folder: Path, faults: list[str]) -> int:
     """A task is a hit's peak segment, which is a clip as the model sees one. Gives the number of tasks."""
     distinct = {(hit.source.footage, hit.peak): hit for hit in hits}
-    cuts = for_each_hit([*distinct.values()], lambda cutter, hit: cutter.cut(*hit.peak_times, folder / VIDEOS), faults)
-    tasks = [_task(index, hit, cut.path.name) for hit, cut in cuts]
+
+    def task(cutter: Cutter, hit: Hit) -> dict[str, Any]:
+        return _task(index, hit, cutter.cut(*hit.peak_times, folder / VIDEOS).path.name, float(cutter.source.fps))
+
+    tasks = [each for _, each in for_each_hit(list(distinct.values()), task, faults)]
     write_json(folder / TASKS_FILE, tasks)
-    content = {"classes": index.classes, "made_by": outputs.signature("search")}
+    # A tuned model may know only some of the 64, but a person can tick any.
+    atomic = TACO_LABELS.classes if any(map(atomic_name, index.classes)) else ()
+    custom = [name for name in index.classes if not atomic_name(name)]
+    content = {"classes": [*custom, *sorted(atomic)], "made_by": outputs.signature("search")}
     write_from_template(__package__, "labelling.xml", folder / INTERFACE_FILE, **content)
     return len(tasks)
 
 
-def _task(index: Index, hit: Hit, video_name: str) -> dict[str, Any]:
+def _task(index: Index, hit: Hit, video_name: str, frame_rate: float) -> dict[str, Any]:
     (start, end), source = hit.peak_times, hit.source
     ticked = [name for name, score in hit.peak_scores.items() if score >= index.settings.thresholds[name]]
-    data = {"video": f"/data/local-files/?d={VIDEOS}/{quote(video_name)}", "path": source.path, "start": start}
-    data |= {"end": end, "fps": source.fps, "footage": source.footage, "found_for": hit.sighting.activity}
-    result = [_CHOICES | {"value": {"choices": ticked}}] if ticked else []
-    return {
-        "data": data | {"made_by": outputs.signature("search")},
-        "predictions": [{"model_version": index.settings.model, "score": hit.sighting.score, "result": result}],
+    lines = [f"{hit.peak_scores[name]:.2f} {name} ({in_words(name)})" for name in ticked]
+    data = {
+        "video": f"/data/local-files/?d={VIDEOS}/{quote(video_name)}",
+        "frame_rate": frame_rate,
+        "predicted": "\n".join(["The model ticked:", *lines]) if ticked else "The model ticked nothing.",
+        "found_for": hit.sighting.activity,
+        "path": source.path,
+        "start": start,
+        "end": end,
+        "fps": source.fps,
+        "footage": source.footage,
+        "model": index.settings.model,
+        "made_by": outputs.signature("search"),
     }
+    result = [_CHOICES | {"value": {"choices": ticked}}] if ticked else []
+    # A project shows the predictions of only one version, so all models give the same.
+    return {"data": data, "predictions": [{"model_version": "road-aar", "score": hit.sighting.score, "result": result}]}
 
 
 def read_export(path: Path, val_share: float) -> list[LabelledClip]:
@@ -72,6 +90,8 @@ def read_export(path: Path, val_share: float) -> list[LabelledClip]:
 
     The split follows from the recording's content, so a recording stays in one split through all rounds of labelling.
     """
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise UserError(f"{path} is a table. {_EXPORT_AS_JSON}")
     tasks, clips = read_json(path), []
     for number, task in enumerate(tasks if isinstance(tasks, list) else [tasks], start=1):
         try:
@@ -80,8 +100,7 @@ def read_export(path: Path, val_share: float) -> list[LabelledClip]:
             place = str(data["path"]), float(data["start"]), float(data["end"]), data.get("fps")
         except (TypeError, KeyError, ValueError, AttributeError) as error:
             raise UserError(
-                f"{path}: task {number} is not one that `road-aar search --label-studio` wrote. "
-                "In Label Studio, export as JSON, and not as JSON-MIN or CSV."
+                f"{path}: task {number} is not one that `road-aar search --label-studio` wrote. {_EXPORT_AS_JSON}"
             ) from error
         if activities is not None:
             clips.append(LabelledClip(*place, split, activities))

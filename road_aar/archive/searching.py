@@ -39,8 +39,10 @@ class Query:
             raise UserError(f"--min-duration is {self.min_duration}, but must be 0 seconds or more.")
         if self.top is not None and self.top < 1:
             raise UserError(f"--top is {self.top}, but must be 1 or more.")
-        if self.unsure and (self.top is None or self.min_duration):
-            raise UserError("--unsure ranks single segments. Say how many with --top, and leave out --min-duration.")
+        if self.unsure and self.top is None:
+            raise UserError("--unsure ranks all moments. Say how many with --top.")
+        if self.unsure and self.min_duration:
+            raise UserError("--unsure gives single segments, so leave out --min-duration.")
 
     @property
     def is_as_recognize(self) -> bool:

@@ -6,13 +6,15 @@ from typing import Any
 
 from road_aar.cli import options
 from road_aar.cli.messages import duration, folds_summary, metrics_summary, say, table
-from road_aar.errors import UserError
+from road_aar.errors import UserError, counted
 from road_aar.labels.factors import factors_of
 from road_aar.labels.space import LabelSpace
 from road_aar.scoring.evaluation import compare, evaluate_folds
 from road_aar.scoring.metrics import caveats
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.files import user_path
+
+_FEW_EVENTS = 30
 
 
 def add_command(commands: options.Commands) -> None:
@@ -70,9 +72,11 @@ def _evaluate_indexes(arguments: Namespace) -> None:
     keys = [*(key for key in first if "@" in key), "events", "found", "false_alarms"]
     header = ["", *(key.replace("_", " ") for key in keys), "per hour"]
     cells = [[name, *map(each.get, keys), f"{each['false_alarms_per_hour']:.1f}"] for name, each in rows]
-    basis = f"Over {duration(3600 * first['hours'])} of {first['recordings']} {arguments.split} recordings."
+    basis = f"Over {duration(3600 * first['hours'])} of {counted(first['recordings'], f'{arguments.split} recording')}."
     hint = "" if arguments.whole else " If nothing happens outside their rows, add --whole."
     notes = [f"{each['index']}: its model trained on some of this footage." for each in results if not each["held_out"]]
+    if first["events"] < _FEW_EVENTS:
+        notes.append(f"With only {counted(first['events'], 'event')}, these figures say little. Label more.")
     say(table([header, *cells]), basis + hint, *notes, *["The footage is synthetic."] * first["synthetic"])
 
 

@@ -3,6 +3,7 @@
 import argparse
 import io
 import logging
+import os
 import re
 import signal
 import sys
@@ -51,6 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with signals.handled_by(signal.default_int_handler):
             arguments.command(arguments)
         distributed.destroy_process_group()
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+        return 141
     except (UserError, OSError) as error:
         if distributed.is_main() or not getattr(error, "on_every_process", False):
             print(f"error: {error}", file=sys.stderr)

@@ -35,6 +35,6 @@ def scan(arguments: Namespace) -> None:
         "failed": len(summary.faults),
     }
     said = ", ".join(f"{count} {words}" for words, count in counts.items() if count or words == "scored")
-    say(f"Inputs: {said}.", f"Wrote {arguments.out}", f"Next: {command('search', arguments.out, '--top', 20)}")
+    say(f"Inputs: {said}.", f"The index is {arguments.out}", f"Next: {command('search', arguments.out, '--top', 20)}")
     if summary.faults and distributed.is_main():
         raise UserError("\n".join(summary.faults))

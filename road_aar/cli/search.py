@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from road_aar.cli import options
 from road_aar.cli.messages import command
 from road_aar.cli.result_printer import CSV_HEADER, as_csv, as_line, printable
-from road_aar.errors import UserError, listing
+from road_aar.errors import UserError, counted, listing
 from road_aar.storage import outputs
 from road_aar.storage.files import require_writable, user_path
 
@@ -65,7 +65,9 @@ def search(arguments: Namespace) -> None:
             sightings = (hit.sighting for hit in hits)
             sys.stdout.write(as_csv(source.input, sightings) if arguments.csv else _as_text(source, hits))
     sys.stdout.flush()
-    log.info("Hits: %d. Inputs searched: %d.", len(found.hits), found.searched)
+    log.info(
+        "%s in %s.", counted(len(found.hits), "moment" if query.unsure else "hit"), counted(found.searched, "input")
+    )
     if failures := index.failures():
         log.warning("The scan could not score all of %s.", listing(map(printable, failures), 3))
     if found.faults:
@@ -110,7 +112,7 @@ def _write_files(found: Found, arguments: Namespace) -> None:
         _write_videos(hits, found.faults, arguments)
     if folder:
         count = label_studio.write_tasks(found.index, hits, folder, found.faults)
-        log.info("Wrote %s, with %d tasks. docs/search.md says how Label Studio opens it.", folder, count)
+        log.info("Wrote %s, with %s. docs/search.md says how Label Studio opens it.", folder, counted(count, "task"))
         log.info("Next, with its export: %s", command("import-labels", "export.json", "--out", "clips.csv"))
 
 
@@ -125,7 +127,7 @@ def _write_videos(hits: list[Hit], faults: list[str], arguments: Namespace) -> N
     folder = arguments.cut or arguments.html.with_name(f"{arguments.html.stem}_videos")
     require_writable(folder)
     cards = for_each_hit(hits, card, faults)
-    log.info("Wrote %s, with %d videos.", folder, len(cards))
+    log.info("Wrote %s, with %s.", folder, counted(len(cards), "video"))
     if arguments.html:
         question = " or ".join(arguments.find) or "All activities"
         question += "".join(f", with {pattern}" for pattern in arguments.together_with)

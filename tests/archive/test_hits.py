@@ -87,4 +87,5 @@ def test_tasks_come_back_as_clips_to_train_on(cli, refused, trained, fleet):
     cli("train", trained, "--data", "clips.csv", "--out", "tuned", *SMALL)
     assert "may hold your edits" in refused("import-labels", "labelling/tasks.json", "--out", "clips.csv", "--val", 1)
     Path("short.json").write_text(json.dumps([tasks[0]["data"] | {"activities": "C1-C2:P"}]))
-    assert "JSON-MIN" in refused("import-labels", "short.json", "--out", "other.csv")
+    for export in ("short.json", "clips.csv"):
+        assert "export as JSON" in refused("import-labels", export, "--out", "other.csv")
