@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from road_aar.archive.index import Index, Settings, score_column
+from road_aar.archive.index import Index, Settings, score_columns
 from road_aar.archive.writer import PART_ROWS
 from road_aar.labels.space import TACO_LABELS
 
@@ -37,7 +37,7 @@ def write_part(index: Index, number: int, names: list[str], scores: np.ndarray) 
         "recorded": np.datetime64("2026-01-01", "ms") + (1000 * start).astype("m8[ms]"),
         "agents": agents.take(np.where(flat.max(1) >= 0.1, flat.argmax(1), len(index.classes))),
     }
-    columns |= zip(map(score_column, index.classes), flat.T, strict=True)
+    columns |= score_columns(index.classes, flat)
     index.write(index.folder / f"part-{number:06d}.parquet", pa.table(columns, index.schema))
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
@@ -44,6 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     model, rng = parser.parse_args().model.resolve(), random.Random(0)
+    os.environ["OMP_NUM_THREADS"] = "1"  # as under torchrun. Another number of threads rounds differently
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         videos = write_videos(folder / "videos", 400, 40, (90, 160), 0)

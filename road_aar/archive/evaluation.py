@@ -111,7 +111,7 @@ def _add_stretch(tally: _ClassTally, events: list[Span], spans: np.ndarray, valu
     number = len(tally.events)
     tally.events.append(events)
     tally.detections += [Detection(score, number, starts[a], ends[b]) for score, a, b in peaks(values, follows)]
-    first, last, _ = runs(values, values >= least, follows)
+    _, first, last, _ = runs(values[None], values[None] >= least, follows)
     event_starts, event_ends = np.reshape(events, (-1, 2)).T
     overlaps = (starts[first, None] < event_ends) & (event_starts < ends[last, None])
     tally.found += int(overlaps.any(0).sum())

@@ -21,7 +21,10 @@ from road_aar.storage.files import read_record, write_bytes, write_json
 FORMAT_VERSION = 1
 # pandas and Arrow pass over names that start with an underscore or a dot.
 SETTINGS_FILE, FAILURES_FILE = "_index.json", "_failed.json"
-ROWS_PER_GROUP = 8192
+ROWS_PER_GROUP = 2**14
+# Scores from this one up are also listed in the column `notable`. Most searches then need not read the score columns.
+LEAST_NOTABLE = 0.1
+_NOTABLE = pa.list_(pa.struct({"class": pa.int16(), "score": pa.float32()}))
 # These have one value for each input.
 INPUT_COLUMNS = ["input", "path", "footage", "stamp", "model", "fps", "lost"]
 
@@ -76,7 +79,7 @@ class Index:
     def schema(self) -> pa.Schema:
         kinds = dict.fromkeys(INPUT_COLUMNS, pa.string()) | {"fps": pa.float64(), "segment": pa.int32()}
         kinds |= {"start": pa.float64(), "end": pa.float64(), "recorded": pa.timestamp("ms"), "agents": pa.string()}
-        return pa.schema(kinds | dict.fromkeys(map(score_column, self.classes), pa.float32()))
+        return pa.schema(kinds | {"notable": _NOTABLE} | dict.fromkeys(map(score_column, self.classes), pa.float32()))
 
     def parts(self) -> list[Path]:
         return sorted(self.folder.glob("part-*.parquet"))
@@ -114,13 +117,12 @@ class Index:
         if not len(rows):
             return part.unlink(missing_ok=True)
         stream = pa.BufferOutputStream()
-        scores = set(map(score_column, self.classes))  # they hardly compress, and a search reads them faster plain
         pq.write_table(
             rows.replace_schema_metadata({"model": self.settings.scoring}),
             stream,
             row_group_size=ROWS_PER_GROUP,
-            compression={name: "none" if name in scores else "zstd" for name in self.schema.names},
-            use_dictionary=INPUT_COLUMNS,
+            compression={"agents": "zstd"},  # scores hardly compress, and the dictionaries are small already
+            use_dictionary=[*INPUT_COLUMNS, "segment", "start", "end"],
             write_statistics=False,
             write_page_checksum=True,
         )
@@ -132,6 +134,14 @@ class Index:
             return dict(json.loads((self.folder / FAILURES_FILE).read_bytes()))
         except FileNotFoundError, ValueError, TypeError:
             return {}
+
+
+def score_columns(classes: Sequence[str], scores: np.ndarray) -> dict[str, pa.Array]:
+    """All columns that hold scores, from (rows, classes) float32."""
+    rows, numbers = np.nonzero(scores >= LEAST_NOTABLE)
+    entries = pa.StructArray.from_arrays([numbers.astype(np.int16), scores[rows, numbers]], ["class", "score"])
+    notable = pa.ListArray.from_arrays(np.searchsorted(rows, np.arange(len(scores) + 1)), entries)
+    return dict(zip(map(score_column, classes), scores.T, strict=True)) | {"notable": notable}
 
 
 def first_rows(rows: pa.Table) -> np.ndarray:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from road_aar.archive.index import Index, score_column
+from road_aar.archive.index import Index, score_columns
 from road_aar.data.clips import Clip
 from road_aar.inference.recognition import Agent, Box, Recognition, SegmentAgents
 from road_aar.storage.fingerprints import file_fingerprint, fingerprint
@@ -53,8 +53,7 @@ def rows_of(index: Index, source: Input, clip: Clip, footage: str, result: Recog
         "recorded": [recorded and recorded + timedelta(seconds=each) for each in starts],
         "agents": list(map(_agents_as_json, result.segment_agents)) or [None] * count,
     }
-    scores = dict(zip(map(score_column, result.classes), result.timeline.T, strict=True))
-    return pa.table(columns | scores, index.schema)
+    return pa.table(columns | score_columns(result.classes, result.timeline), index.schema)
 
 
 def as_rows_of(source: Input, rows: pa.Table) -> pa.Table:

@@ -1,8 +1,9 @@
-"""Answering a question from an index, with no model. Only the columns of the classes in question are read."""
+"""Answering a question from an index, with no model."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from road_aar.archive.hits import HIT, Found
-from road_aar.archive.index import DamagedPart, Index, first_rows, score_column
+from road_aar.archive.index import LEAST_NOTABLE, DamagedPart, Index, first_rows, score_column
 from road_aar.errors import UserError
 from road_aar.inference.recognition import runs
 from road_aar.labels.names import matching_any
@@ -80,18 +81,26 @@ def search_index(index: Index, query: Query, *, every_input: bool = False) -> Fo
 class _PartSearch:
     def __init__(self, index: Index, query: Query, every_input: bool) -> None:
         self.index, self.query, self.every_input = index, query, every_input
-        self.wanted = matching_any(query.find, index.classes)
-        self.companions = [matching_any([pattern], index.classes) for pattern in query.together_with]
-        self.classes = list(dict.fromkeys([*self.wanted, *(name for names in self.companions for name in names)]))
-        self.thresholds = index.settings.thresholds
-        if query.threshold is not None:
-            self.thresholds = dict.fromkeys(index.classes, query.threshold)
+        wanted = matching_any(query.find, index.classes)
+        companions = [matching_any([pattern], index.classes) for pattern in query.together_with]
+        # The classes that are read. The first `self.wanted` of them are those to find.
+        self.classes = list(dict.fromkeys([*wanted, *chain(*companions)]))
+        self.wanted, self.numbers = len(wanted), np.array(list(map(index.classes.index, wanted)))
+        self.companions = [np.isin(self.classes, names) for names in companions]
+        least = [
+            index.settings.thresholds[name] if query.threshold is None else query.threshold for name in self.classes
+        ]
+        self.thresholds = np.array(least, np.float32)[:, None]
+        needs_low_scores = query.unsure or min(least) < LEAST_NOTABLE or (every_input and query.find)
+        self.score_columns = list(map(score_column, self.classes)) if needs_low_scores else ["notable"]
+        self.positions = np.full(len(index.classes), -1)  # of each of the index's classes among those that are read
+        self.positions[list(map(index.classes.index, self.classes))] = range(len(self.classes))
 
     def try_part(self, part: Path) -> tuple[pa.Table, np.ndarray, int] | str:
         """The part's inputs that are listed, their hits, and the number of all its inputs. Or else a message."""
         try:
             with self.index.reading(part, as_dictionaries=_NAMES) as file:
-                columns = [*_NAMES, "fps", "recorded", "segment", "start", "end", *map(score_column, self.classes)]
+                columns = [*_NAMES, "fps", "recorded", "segment", "start", "end", *self.score_columns]
                 return self._search(part, file.read(columns, use_threads=False))
         except DamagedPart as error:
             return f"{error} Its inputs were not searched."
@@ -99,23 +108,21 @@ class _PartSearch:
             return f"A scan changed {self.index.folder} during the search. Search again."
 
     def _search(self, part: Path, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
-        scores = {name: rows[score_column(name)].to_numpy() for name in self.classes}
+        scores = self._scores(rows)
         segment, start, end = (rows[name].to_numpy() for name in ("segment", "start", "end"))
         firsts, follows = first_rows(rows), (segment > 0) & (start <= np.roll(end, 1))
-        activity, first, last, peak, rank = map(np.concatenate, zip(*self._moments(scores, follows), strict=True))
+        number, first, last, peak, rank = self._moments(scores, follows)
         hits = np.empty(len(first), HIT)
-        hits["input"], hits["activity"], hits["rank"] = np.searchsorted(firsts, first, "right") - 1, activity, rank
+        hits["input"], hits["activity"] = np.searchsorted(firsts, first, "right") - 1, self.numbers[number]
         hits["first"], hits["last"], hits["peak"] = segment[first], segment[last], segment[peak]
-        hits["start"], hits["end"], hits["score"] = start[first], end[last], rank
-        if self.query.unsure:
-            hits["score"] = [scores[self.index.classes[each]][row] for each, row in zip(activity, peak, strict=True)]
+        hits["start"], hits["end"], hits["score"], hits["rank"] = start[first], end[last], scores[number, peak], rank
         hits = hits[hits["end"] - hits["start"] >= self.query.min_duration - 1e-6]
         if self.query.top and len(hits) > self.query.top:
             hits = hits[hits["rank"] >= np.partition(hits["rank"], -self.query.top)[-self.query.top]]
         ranks = np.full(len(firsts), -1.0)
         np.maximum.at(ranks, hits["input"], hits["rank"])
         if self.query.is_as_recognize and self.query.find:  # which also ranks by scores under the threshold
-            ranks = np.max([np.maximum.reduceat(scores[name], firsts) for name in self.wanted], 0).astype(float)
+            ranks = np.maximum.reduceat(scores[: self.wanted].max(0), firsts).astype(float)
         listed = np.arange(len(firsts)) if self.every_input else np.unique(hits["input"])
         hits["input"] = np.searchsorted(listed, hits["input"])
         columns = {name: rows[name].take(firsts[listed]) for name in (*_NAMES, "fps", "recorded")}
@@ -123,26 +130,28 @@ class _PartSearch:
         columns |= {"part": pa.repeat(str(part), len(listed)), "rank": ranks[listed]}
         return pa.table(columns).select(_INPUTS.names).cast(_INPUTS), hits, len(firsts)
 
-    def _moments(self, scores: dict[str, np.ndarray], follows: np.ndarray) -> list[tuple[np.ndarray, ...]]:
-        """Some tuples of five arrays: each moment's class, its first, last and peak row, and its rank."""
-        reached = {name: values >= self.thresholds[name] for name, values in scores.items()}
-        counts = [sum(reached[name].astype(np.int16) for name in names) for names in self.companions]
+    def _scores(self, rows: pa.Table) -> np.ndarray:
+        """(classes, rows). Where only the notable scores were read, the others are 0."""
+        if self.score_columns != ["notable"]:
+            return np.stack([rows[name].to_numpy() for name in self.score_columns])
+        notable, scores = rows["notable"].combine_chunks(), np.zeros((len(self.classes), len(rows)), np.float32)
+        numbers, values = (each.to_numpy() for each in notable.flatten().flatten())
+        positions, of_rows = self.positions[numbers], notable.value_parent_indices().to_numpy()
+        scores[positions[positions >= 0], of_rows[positions >= 0]] = values[positions >= 0]
+        return scores
 
-        def has_company(name: str) -> np.ndarray:
-            """An activity is no company for itself."""
-            pairs = zip(self.companions, counts, strict=True)
-            return np.all([count > (name in names) * reached[name] for names, count in pairs], 0)
-
-        numbers = np.array([self.index.classes.index(name) for name in self.wanted])
-        if self.query.unsure:
-            nearness = [(1 - abs(scores[name] - self.thresholds[name])) * has_company(name) for name in self.wanted]
-            best, nearest = np.max(nearness, 0), np.argmax(nearness, 0)
-            # Neighbouring segments overlap, so only one that outranks both of them counts.
-            before, after = np.roll(best, 1) * follows, np.roll(best * follows, -1)
-            rows = np.flatnonzero((best > before) & (best >= after))
-            return [(numbers[nearest[rows]], rows, rows, rows, best[rows])]
-        found: list[tuple[np.ndarray, ...]] = []
-        for number, name in zip(numbers, self.wanted, strict=True):
-            first, last, peak = runs(scores[name], reached[name] & has_company(name), follows)
-            found.append((np.full(len(first), number), first, last, peak, scores[name][peak]))
-        return found
+    def _moments(self, scores: np.ndarray, follows: np.ndarray) -> tuple[np.ndarray, ...]:
+        """From (classes, rows): each moment's class, its first, last and peak row, and its rank."""
+        reached, wanted = scores >= self.thresholds, slice(self.wanted)
+        allowed = np.ones_like(reached[wanted]) if self.query.unsure else reached[wanted]
+        for fits in self.companions:  # an activity is no company for itself
+            allowed = allowed & (reached[fits].sum(0, np.int16) > (fits[wanted, None] & reached[wanted]))
+        if not self.query.unsure:
+            number, first, last, peak = runs(scores, allowed, follows)
+            return number, first, last, peak, scores[number, peak]
+        nearness = (1 - abs(scores[wanted] - self.thresholds[wanted])) * allowed
+        best = nearness.max(0)
+        # Neighbouring segments overlap, so only one that outranks both of them counts.
+        rows = np.flatnonzero((best > np.roll(best, 1) * follows) & (best >= np.roll(best * follows, -1)))
+        rows = rows[np.argsort(-best[rows], kind="stable")[: self.query.top]]
+        return nearness[:, rows].argmax(0), rows, rows, rows, best[rows]

@@ -71,15 +71,14 @@ class Recognition:
 
     def sightings(self, among: Collection[str] | None = None, threshold: float | None = None) -> list[Sighting]:
         """In order of time: each run of segments in which a class reaches its threshold, or the one given."""
-        found: list[Sighting] = []
         starts, ends = np.array(self.segments).T
-        follows = np.append(False, starts[1:] <= ends[:-1])
-        for name, values in zip(self.classes, self.timeline.T, strict=True):
-            if among is None or name in among:
-                reached = values >= (self.thresholds[name] if threshold is None else threshold)
-                first, last, best = runs(values, reached, follows)
-                rows = zip(starts[first].tolist(), ends[last].tolist(), values[best].tolist(), strict=True)
-                found += [Sighting(name, *row) for row in rows]
+        names = [name for name in self.classes if among is None or name in among]
+        values = self.timeline.T[[self.classes.index(name) for name in names]]
+        least = [self.thresholds[name] if threshold is None else threshold for name in names]
+        reached = values >= np.array(least, values.dtype)[:, None]
+        number, first, last, peak = runs(values, reached, np.append(False, starts[1:] <= ends[:-1]))
+        rows = zip(number, starts[first].tolist(), ends[last].tolist(), values[number, peak].tolist(), strict=True)
+        found = [Sighting(names[each], *row) for each, *row in rows]
         return sorted(found, key=lambda each: (each.start, -each.score))
 
     def agents(self, sighting: Sighting) -> list[Agent]:
@@ -101,16 +100,16 @@ class Recognition:
         }
 
 
-def runs(values: np.ndarray, reached: np.ndarray, follows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first, the last and the highest segment of each run of segments that are `reached`.
+def runs(values: np.ndarray, reached: np.ndarray, follows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each run of segments that are `reached`: its class, and its first, last and highest segment.
 
-    All three arguments are (segments,). `follows` says which segments continue the one before, without a gap.
+    `values` and `reached` are (classes, segments). `follows` says which segments continue the one before them.
     """
     chosen = np.flatnonzero(reached)
-    is_first = (np.diff(chosen, prepend=-2) > 1) | ~follows[chosen]
-    firsts = np.flatnonzero(is_first)
-    by_run_and_value = np.lexsort((-values[chosen], is_first.cumsum()))
-    return chosen[firsts], chosen[np.roll(is_first, -1)], chosen[by_run_and_value[firsts]]
+    number, segment = np.divmod(chosen, reached.shape[1])
+    is_first = (np.diff(chosen, prepend=-2) > 1) | ~follows[segment]
+    by_run_and_value = np.lexsort((-values[number, segment], is_first.cumsum()))
+    return number[is_first], segment[is_first], segment[np.roll(is_first, -1)], segment[by_run_and_value[is_first]]
 
 
 def joined_agents(activity: str, of_segments: Iterable[SegmentAgents]) -> list[Agent]:

@@ -103,9 +103,9 @@ def test_a_damaged_part_is_named_and_alone_scanned_again(cli, trained, scan, agr
     scan()
     part = next(Path("index").glob("*.parquet"))
     content = bytearray(part.read_bytes())
-    content[content.index(pd.read_parquet(part)["score_Z1-Z2:C"].to_numpy()[:1].tobytes())] ^= 1
+    content[content.rindex(pd.read_parquet(part)["score_Z1-Z2:C"].to_numpy()[:1].tobytes())] ^= 1
     part.write_bytes(content[: {"cut short": 500, "empty": 0, "one bit": None}[damage]])
-    searched = cli("search", "index", "--json", status=1)
+    searched = cli("search", "index", "--threshold", 0, "--json", status=1)
     assert part.name in searched.err and len(json.loads(searched.out)) == 2
     again = cli("scan", trained, "fleet", "--out", "index")
     assert part.name in again.err and "1 scored, 2 already" in again.out
