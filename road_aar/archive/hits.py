@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from road_aar.archive.index import ROWS_PER_GROUP, Index, score_column
+from road_aar.archive.index import Index, score_column
 from road_aar.archive.rows import agents_from
 from road_aar.errors import UserError
 from road_aar.inference.recognition import Agent, Sighting, joined_agents
@@ -100,9 +100,10 @@ def add_details(index: Index, hits: Sequence[Hit], *, peaks: bool = True) -> Non
             if None in offsets:
                 raise UserError(f"A scan changed {index.folder} during the search. Search again.")
             rows = np.concatenate([np.add(hit.segments, at) for hit, at in zip(of_part, offsets, strict=True)])
-            groups, places = np.unique(rows // ROWS_PER_GROUP, return_inverse=True)
+            group_size = file.metadata.row_group(0).num_rows  # only the last group may be smaller
+            groups, places = np.unique(rows // group_size, return_inverse=True)
             table = file.read_row_groups(groups.tolist(), ["agents", *(["start", "end", *scores] if peaks else [])])
-        table, at = table.take(places * ROWS_PER_GROUP + rows % ROWS_PER_GROUP), 0
+        table, at = table.take(places * group_size + rows % group_size), 0
         texts = table["agents"].to_pylist()
         values = np.column_stack(table.drop_columns("agents").columns) if peaks else None
         for hit in of_part:

@@ -21,7 +21,7 @@ from road_aar.storage.files import read_record, write_bytes, write_json
 FORMAT_VERSION = 1
 # pandas and Arrow pass over names that start with an underscore or a dot.
 SETTINGS_FILE, FAILURES_FILE = "_index.json", "_failed.json"
-ROWS_PER_GROUP = 2**14
+_ROWS_PER_GROUP = 2**14
 # Scores from this one up are also listed in the column `notable`. Most searches then need not read the score columns.
 LEAST_NOTABLE = 0.1
 _NOTABLE = pa.list_(pa.struct({"class": pa.int16(), "score": pa.float32()}))
@@ -120,7 +120,7 @@ class Index:
         pq.write_table(
             rows.replace_schema_metadata({"model": self.settings.scoring}),
             stream,
-            row_group_size=ROWS_PER_GROUP,
+            row_group_size=_ROWS_PER_GROUP,
             compression={"agents": "zstd"},  # scores hardly compress, and the dictionaries are small already
             use_dictionary=[*INPUT_COLUMNS, "segment", "start", "end"],
             write_statistics=False,

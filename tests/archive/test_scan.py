@@ -48,8 +48,7 @@ def test_search_prints_what_recognize_prints(cli, trained, scenes, fleet):
 
 
 def test_a_track_models_agents_are_kept(cli, painted_detector, tmp_path, monkeypatch):
-    monkeypatch.setattr("road_aar.archive.index.ROWS_PER_GROUP", 2)
-    monkeypatch.setattr("road_aar.archive.hits.ROWS_PER_GROUP", 2)
+    monkeypatch.setattr("road_aar.archive.index._ROWS_PER_GROUP", 2)
     lossless(tmp_path / "v/1.mp4", paint([crossing_car], rate=3), 3)
     lossless(tmp_path / "v/2.mp4", paint([lambda time: walker(0.6 * time - 0.5)], 13, 3), 3)
     cli("scan", "tracks", tmp_path / "v", "--out", tmp_path / "index")
