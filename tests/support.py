@@ -116,3 +116,12 @@ def moving(count, seed=0):
     """No two frames are alike, and no frame is its own mirror image."""
     texture = np.random.default_rng(seed).integers(0, 256, (8, 12, 3), np.uint8).repeat(8, 0).repeat(8, 1)
     return np.stack([np.roll(texture, (number, 2 * number), (0, 1)) for number in range(count)])
+
+
+def write_export(path, video):
+    """Label Studio's, for two halves of a video. Of their made-up fingerprints, one falls to train and one to val."""
+    result = [{"from_name": "activities", "value": {"choices": ["C1-C4:P"]}}]
+    data = [
+        {"path": str(video), "start": start, "end": start + 3, "footage": name} for start, name in ((0, "a"), (3, "b"))
+    ]
+    path.write_text(json.dumps([{"data": each, "annotations": [{"result": result}]} for each in data]))

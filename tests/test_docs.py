@@ -3,7 +3,6 @@
 Full-size models are replaced by the demo's, and training is cut short.
 """
 
-import json
 import re
 import shlex
 import shutil
@@ -18,7 +17,7 @@ from road_aar.ensemble.recipe import load_recipe
 from road_aar.storage.run_folder import model_file
 from tests.data.layouts import write_nuscenes, write_oats
 from tests.events.formats import bin_file
-from tests.support import REPOSITORY, SMALL, lossless
+from tests.support import REPOSITORY, SMALL, lossless, write_export
 from tests.tracks.painting import paint, walker
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -32,17 +31,9 @@ STAND_INS = {
     r"--clips \d+ \d+ \d+": "--clips 8 3 2",
     r"synth --out (scenes|listed)": r"\g<0> --frames 2 --size 16 48",
     r"--out scenes --frames": "--out scenes --clips 1 1 1 --frames",
+    r"synth --out streets": r"\g<0> --clips 1 1 1",
     r"epochs=\d+": "epochs=1",
 }
-
-
-def write_export(path, video):
-    """Label Studio's, for two halves of a video. Of their made-up fingerprints, one falls to train and one to val."""
-    result = [{"from_name": "activities", "value": {"choices": ["C1-C4:P"]}}]
-    data = [
-        {"path": str(video), "start": start, "end": start + 3, "footage": name} for start, name in ((0, "a"), (3, "b"))
-    ]
-    path.write_text(json.dumps([{"data": each, "annotations": [{"result": result}]} for each in data]))
 
 
 @pytest.fixture

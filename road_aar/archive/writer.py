@@ -42,7 +42,7 @@ class IndexWriter:
         self._last_read: tuple[object, pa.Table | None] = None, None
         require_writable(folder)
         if not (folder / _LOCKS).exists() and not (folder / SETTINGS_FILE).exists() and self._holds_other_files():
-            raise UserError(f"{folder} holds other files, and is no index. Choose a new or empty folder.")
+            raise UserError(f"{folder} holds other files, and is no index. Choose another, new or empty.")
         (folder / _LOCKS).mkdir(exist_ok=True)
         self._lock = FileLock(folder / _LOCKS / "index")
         with self._lock:

@@ -15,6 +15,7 @@ import pytest
 import torch
 from PIL import Image
 
+from road_aar.config.video import FrameFormat
 from road_aar.inference.engine import Engine
 from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import read_card
@@ -40,7 +41,9 @@ def test_a_hundred_frames_are_ten_windows_of_sixteen(cli, predict, tmp_path, mon
     cli("train", "tiny", "--data", tmp_path / "data", "--out", tmp_path / "run", *SMALL, "input.frames=16")
     seen, run = [], Engine.run
     monkeypatch.setattr(
-        Engine, "run", lambda self, decoded: seen.extend(decoded[(32, 96), False][1][16, False]) or run(self, decoded)
+        Engine,
+        "run",
+        lambda self, decoded: seen.extend(decoded[FrameFormat((32, 96))][1][16, False]) or run(self, decoded),
     )
     predict(tmp_path / "run", tmp_path / "data")
     assert [each.tolist() for each in seen] == [[list(range(start, start + 96, 6)) for start in range(10)]]

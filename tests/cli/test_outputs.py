@@ -15,7 +15,7 @@ from road_aar.errors import UserError
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.run_folder import model_file
 from tests.events.formats import bin_file
-from tests.support import SMALL, encode, folder_of, moving
+from tests.support import SMALL, encode, folder_of, moving, write_export
 from tools.baseline import PlainModel
 
 DATA, VAL = ["--data", "data"], ["--data", "data", "--split", "val"]
@@ -38,6 +38,9 @@ COMMANDS = {
     "preview": (["preview", "tiny", *DATA, *SMALL, "--out"], "p.png", ["mask.png"]),
     "preview, moving": (["preview", "tiny", *DATA, *SMALL, "--out"], "p.gif", ["drive.mp4"]),
     "recognize": (["recognize", "run", "drive.mp4", "--attention"], "look.mp4", ["drive.mp4"]),
+    "search, page": (["search", "index", "--html"], "hits.html", ["drive.mp4"]),
+    "import-labels": (["import-labels", "export.json", "--out"], "clips.csv", ["export.json"]),
+    "scan": (["scan", "run", "drive.mp4", "--out"], "", ["run", "data"]),
     "train": (["train", "run", *DATA, "--out"], "", ["run", "data"]),
     "distill": (["distill", *RECIPE, *ONE_EPOCH, "--out"], "", ["out/runs/tiny-standard-8", "data"]),
     "synth": (["synth", "--splits", "data", "--frames", 2, "--out"], "", ["data"]),
@@ -88,7 +91,7 @@ def test_the_table_has_every_command_that_writes():
                 yield from (
                     each for name, inner in action.choices.items() for each in writers(inner, f"{prefix} {name}")
                 )
-            elif action.dest in ("out", "attention"):
+            elif action.dest in ("out", "attention", "html"):
                 yield prefix.strip()
 
     assert set(writers(build_parser())) == {name.partition(",")[0] for name in COMMANDS}
@@ -101,6 +104,9 @@ def test_neither_an_input_nor_a_strangers_file_is_lost(cli, refused, project, ki
         pytest.importorskip("spikingjelly")
     if command == "import-checkpoint":
         torch.save(PlainModel(kinetics_file, (4, 1, 3)).state_dict(), "w.pth")
+    if command == "search, page":
+        cli("scan", "run", "drive.mp4", "--out", "index")
+    write_export(project / "export.json", project / "drive.mp4")
     targets = list(inputs)
     for number, file in enumerate(
         [name] if name else ["report.html", "submission.zip", "metrics.json", "fused.yaml", "run.json"]

@@ -1,5 +1,6 @@
 """For any request, the reader gives the frames and times of one plain decode from start to end."""
 
+from contextlib import suppress
 from fractions import Fraction
 
 import av
@@ -124,6 +125,14 @@ def test_joined_recordings_make_one_timeline(tmp_path, starts, codec):
         assert np.array_equal(video.read(positions, SIZE), expected[positions])
 
 
+def decodes_without_complaint(path):
+    """Zeros within a frame may be a valid code for another picture. No reader can notice that."""
+    with suppress(av.FFmpegError), av.open(str(path)) as container:
+        container.streams.video[0].codec_context.thread_count = 1
+        return not any(frame.is_corrupt for frame in container.decode(video=0))
+    return False
+
+
 @pytest.mark.parametrize("suffix", ["ts", "mp4"])
 @pytest.mark.parametrize("share", [0.3, 0.55, 0.8])
 def test_damage_costs_only_its_own_stretch(tmp_path, suffix, share):
@@ -133,6 +142,8 @@ def test_damage_costs_only_its_own_stretch(tmp_path, suffix, share):
         key = [packet for packet in container.demux() if packet.is_keyframe][int(share * 10)]
     place = key.pos + 188 * 3
     path.write_bytes(content[:place] + (b"" if suffix == "ts" else bytes(188)) + content[place + 188 :])
+    if suffix == "mp4" and decodes_without_complaint(path):  # the encoder's bytes differ between CPUs
+        path.write_bytes(content[: key.pos] + bytes(188) + content[key.pos + 188 :])
     video = Video(path)
     video.find_all_damage()
     ((start, end),) = video.lost
