@@ -92,31 +92,37 @@ def read_export(path: Path, val_share: float) -> list[LabelledClip]:
     """
     if path.suffix.lower() in (".csv", ".tsv"):
         raise UserError(f"{path} is a table. {_EXPORT_AS_JSON}")
-    tasks, clips = read_json(path), []
+    tasks, clips, controls = read_json(path), [], set[str]()
     for number, task in enumerate(tasks if isinstance(tasks, list) else [tasks], start=1):
         try:
-            data, activities = task["data"], _submitted_activities(task.get("annotations", []))
+            data, results = task["data"], _submitted_results(task.get("annotations", []))
+            ticks = {
+                each["from_name"]: each["value"]["choices"] for each in results or () if "choices" in each["value"]
+            }
             split = "val" if int(fingerprint(data["footage"]), 16) % 1000 < 1000 * val_share else "train"
             place = str(data["path"]), float(data["start"]), float(data["end"]), data.get("fps")
         except (TypeError, KeyError, ValueError, AttributeError) as error:
             raise UserError(
                 f"{path}: task {number} is not one that `road-aar search --label-studio` wrote. {_EXPORT_AS_JSON}"
             ) from error
-        if activities is not None:
-            clips.append(LabelledClip(*place, split, activities))
+        controls |= ticks.keys()
+        if results is not None:
+            names = [str(each).partition(" ")[0] for each in ticks.get(_CHOICES["from_name"], [])]  # words may follow
+            clips.append(LabelledClip(*place, split, names))
+    if controls and _CHOICES["from_name"] not in controls:
+        raise UserError(f"{path} has no choices named activities. Keep that name in the labeling interface.")
     if not clips:
         raise UserError(f"No task of {path} has an annotation. Submit some in Label Studio, and give its export.")
     return clips
 
 
-def _submitted_activities(annotations: list[dict[str, Any]]) -> list[str] | None:
+def _submitted_results(annotations: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
     """Those of the annotation that is marked as ground truth, or else of the latest. None if all were skipped."""
     submitted = [each for each in annotations if not each.get("was_cancelled")]
     if not submitted:
         return None
     chosen = max(submitted, key=lambda each: (bool(each.get("ground_truth")), each.get("updated_at") or ""))
-    ticks = [each["value"]["choices"] for each in chosen["result"] if each["from_name"] == _CHOICES["from_name"]]
-    return [str(choice).partition(" ")[0] for choices in ticks for choice in choices]  # a name, and perhaps its words
+    return list(chosen["result"])
 
 
 def write_clips(clips: Sequence[LabelledClip], out: Path) -> None:

@@ -89,3 +89,5 @@ def test_tasks_come_back_as_clips_to_train_on(cli, refused, trained, fleet):
     Path("short.json").write_text(json.dumps([tasks[0]["data"] | {"activities": "C1-C2:P"}]))
     for export in ("short.json", "clips.csv"):
         assert "export as JSON" in refused("import-labels", export, "--out", "other.csv")
+    Path("renamed.json").write_text(json.dumps(tasks).replace('"activities"', '"mine"'))
+    assert "no choices named activities" in refused("import-labels", "renamed.json", "--out", "other.csv")
