@@ -22,7 +22,7 @@ def answer(*words: object) -> list[tuple[str, list]]:
 
 
 def kill_once_it_writes(process: subprocess.Popen, index: Path, rng: random.Random) -> bool:
-    """Every other kill comes while a file is half written. Gives whether the process was still running."""
+    """About half of the kills come while a file is half written. Gives whether the process was still running."""
 
     def states() -> list[int]:
         return [each.stat().st_size for each in index.glob("*.parquet")]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,12 +19,6 @@ from road_aar.runtime.progress import progress
 from road_aar.storage import outputs
 
 _LONGEST_NAME = 50  # characters of the input's name, and of the activity's, in a cut's name
-
-
-class Cut(NamedTuple):
-    path: Path
-    start: float  # seconds of the footage
-    end: float
 
 
 class Cutter:
@@ -42,7 +35,7 @@ class Cutter:
         height, width = self.source.size
         self.size = height, round(width * self.source.pixel_aspect)
 
-    def cut_hit(self, hit: Hit, margin: float, folder: Path) -> Cut:
+    def cut_hit(self, hit: Hit, margin: float, folder: Path) -> Path:
         """With `margin` seconds before and after it, as far as the footage reaches and is sound."""
         activity, start, end, _ = hit.sighting
         lost = self.indexed.lost_stretches
@@ -50,7 +43,7 @@ class Cutter:
         last = min(end + margin, self.source.times[-1], *(begin for begin, _ in lost if begin >= end - TIME_SLACK))
         return self.cut(round(first, 3), round(float(last), 3), folder, activity)
 
-    def cut(self, start: float, end: float, folder: Path, label: str = "") -> Cut:
+    def cut(self, start: float, end: float, folder: Path, label: str = "") -> Path:
         stem, label = (re.sub(r"[^\w+-]+", "_", each)[:_LONGEST_NAME] for each in (Path(self.indexed.path).stem, label))
         parts = [stem.lstrip("-+"), self.indexed.footage[:8], f"{start:.12g}-{end:.12g}s", label]
         path = folder / f"{'_'.join(filter(None, parts))}.mp4"
@@ -58,7 +51,7 @@ class Cutter:
         rate = self.source.fps
         times = start + np.arange(max(1, math.ceil((end - start - TIME_SLACK) * rate))) / rate
         write_video(self._pictures(times), path, rate, outputs.signature("search"))
-        return Cut(path, start, end)
+        return path
 
     def picture(self, time: float) -> Image.Image:
         (only,) = self._pictures(np.array([time]))

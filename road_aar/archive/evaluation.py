@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from road_aar.archive.index import Index, first_rows, score_column
-from road_aar.archive.rows import footage_fingerprint
 from road_aar.data.clips import TimedClip
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError, listing
-from road_aar.inference.recognition import runs
+from road_aar.inference.recognition import following, runs
 from road_aar.scoring.event_metrics import OVERLAPS, Detection, Span, event_precision, merged, peaks
 from road_aar.scoring.thresholds import require_threshold
 from road_aar.storage.footage import Footage, share_frames
@@ -43,8 +42,9 @@ def evaluate_events(
         raise UserError(f"The model of {index.folder} lacks these classes of the labels: {listing(lacking)}.")
     recordings, seconds = _recordings(dataset, split), 0.0
     tallies = {name: _ClassTally() for name in dataset.label_space.classes}
-    for recording, rows in _scores_of(index, recordings):
+    for recording, rows in _scores_of(index, recordings, list(tallies)):
         starts, ends = rows["start"].to_numpy(), rows["end"].to_numpy()
+        scores = {name: rows[score_column(name)].to_numpy() for name in tallies}
         labelled = [((start, min(end, ends[-1])), names) for (start, end), names in recording.rows if start < ends[-1]]
         for first, last in [(0, ends[-1])] if whole else merged(span for span, _ in labelled):
             seconds += last - first
@@ -54,7 +54,7 @@ def evaluate_events(
             for name, tally in tallies.items():
                 events = merged(span for span, names in labelled if name in names and first <= span[0] < last)
                 least = index.settings.thresholds[name] if threshold is None else threshold
-                _add_stretch(tally, events, clipped[inside], rows[score_column(name)].to_numpy()[inside], least)
+                _add_stretch(tally, events, clipped[inside], scores[name][inside], least)
     return _summary(tallies, seconds / 3600) | {
         "index": str(index.folder),
         "split": split,
@@ -69,14 +69,11 @@ def _recordings(dataset: Dataset, split: str) -> dict[str, _Recording]:
     clips, classes = dataset.listed(split), dataset.label_space.classes
     labels = dataset.labels(split, [clip.id for clip in clips]).of(list(classes))
     recordings: dict[str, _Recording] = {}
-    fingerprints: dict[object, str] = {}
     for clip, marks in zip(clips, labels, strict=True):
-        whole, span = (clip.whole, (clip.start, clip.end)) if isinstance(clip, TimedClip) else (clip, (0.0, np.inf))
+        span = (clip.start, clip.end) if isinstance(clip, TimedClip) else (0.0, np.inf)
         if not clip.copies:
             raise UserError(f"{clip.path} is labelled, but has no frames. Restore it, or take out its rows.")
-        if whole.path not in fingerprints:
-            fingerprints[whole.path] = footage_fingerprint(whole)
-        recording = recordings.setdefault(fingerprints[whole.path], _Recording(str(whole.path)))
+        recording = recordings.setdefault(clip.copies[0].footage.fingerprint, _Recording(str(clip.path)))
         recording.rows.append((span, {name for name, mark in zip(classes, marks, strict=True) if mark}))
     return recordings
 
@@ -87,16 +84,16 @@ def _footage(dataset: Dataset, split: str, recordings: dict[str, _Recording], wh
     return [copy.footage for clip in dataset.listed(split) for copy in clip.copies]
 
 
-def _scores_of(index: Index, recordings: dict[str, _Recording]) -> Iterator[tuple[_Recording, pa.Table]]:
+def _scores_of(
+    index: Index, recordings: dict[str, _Recording], classes: list[str]
+) -> Iterator[tuple[_Recording, pa.Table]]:
     left = dict(recordings)
     for part in index.parts():
         with index.reading(part) as file:
             is_wanted = pc.is_in(file.read(["footage"])["footage"], pa.array(list(left), pa.string()))
             if not pc.any(is_wanted).as_py():
                 continue
-            rows = file.read(["footage", "segment", "start", "end", *map(score_column, index.classes)]).filter(
-                is_wanted
-            )
+            rows = file.read(["footage", "segment", "start", "end", *map(score_column, classes)]).filter(is_wanted)
         for first, after in pairwise([*first_rows(rows), len(rows)]):
             if recording := left.pop(rows["footage"][first].as_py(), None):
                 yield recording, rows[first:after]
@@ -107,7 +104,7 @@ def _scores_of(index: Index, recordings: dict[str, _Recording]) -> Iterator[tupl
 def _add_stretch(tally: _ClassTally, events: list[Span], spans: np.ndarray, values: np.ndarray, least: float) -> None:
     """`spans` and `values` are those of the segments in one stretch of labelled time."""
     starts, ends = spans.T
-    follows = (np.arange(len(values)) > 0) & (starts <= np.roll(ends, 1))
+    follows = following(starts, ends)
     number = len(tally.events)
     tally.events.append(events)
     tally.detections += [Detection(score, number, starts[a], ends[b]) for score, a, b in peaks(values, follows)]

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import numpy as np
 from PIL import ImageDraw
 
-from road_aar.archive.cutting import Cut, Cutter
+from road_aar.archive.cutting import Cutter
 from road_aar.archive.hits import Hit
 from road_aar.inference.recognition import clock
 from road_aar.report.crossroads import COLOURS
@@ -21,7 +21,7 @@ _WIDTH = 480  # of a thumbnail
 
 
 class Card(NamedTuple):
-    cut: Cut
+    video: Path
     thumbnail: bytes  # a JPEG
 
 
@@ -44,7 +44,7 @@ def write_page(cards: Sequence[tuple[Hit, Card]], question: str, out: Path) -> N
         {
             "hit": hit,
             "times": f"{clock(hit.sighting.start)} to {clock(hit.sighting.end)}",
-            "video": quote(Path(os.path.relpath(card.cut.path.resolve(), out.resolve().parent)).as_posix()),
+            "video": quote(Path(os.path.relpath(card.video.resolve(), out.resolve().parent)).as_posix()),
             "thumbnail": data_address(card.thumbnail, "jpeg"),
         }
         for hit, card in cards

@@ -51,7 +51,7 @@ def write_tasks(index: Index, hits: Sequence[Hit], folder: Path, faults: list[st
     distinct = {(hit.source.footage, hit.peak): hit for hit in hits}
 
     def task(cutter: Cutter, hit: Hit) -> dict[str, Any]:
-        return _task(index, hit, cutter.cut(*hit.peak_times, folder / VIDEOS).path.name, float(cutter.source.fps))
+        return _task(index, hit, cutter.cut(*hit.peak_times, folder / VIDEOS).name, float(cutter.source.fps))
 
     tasks = [each for _, each in for_each_hit(list(distinct.values()), task, faults)]
     write_json(folder / TASKS_FILE, tasks)

@@ -63,11 +63,11 @@ def as_rows_of(source: Input, rows: pa.Table) -> pa.Table:
     return rows
 
 
-def agents_from(text: str | None) -> SegmentAgents:
+def agents_from(text: str) -> SegmentAgents:
     """From a cell of the column `agents`."""
     return {
         activity: [Agent(each["score"], [Box(*row) for row in each["boxes"]]) for each in agents]
-        for activity, agents in json.loads(text or "{}").items()
+        for activity, agents in json.loads(text).items()
     }
 
 

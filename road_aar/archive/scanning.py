@@ -97,20 +97,26 @@ class Scanner:
             source = Input.of(clip)
             (source.name + source.path).encode()
         except UnicodeEncodeError:
-            return self._summary.faults.append(f"The name of {str(clip.path)!a} is not valid UTF-8. Rename it.")
+            self._summary.faults.append(f"The name of {str(clip.path)!a} is not valid UTF-8. Rename it.")
         except (OSError, UserError) as error:
-            return self._summary.faults.append(str(reading_error(error)))
-        if not self._is_current(source):
-            if not (claim := self._writer.claim(source.path)):
-                self._summary.elsewhere += 1
-                return None
-            self._writer.refresh()
-            if not self._is_current(source):
-                self._claims.append(claim)
-                return self._add(source, clip)
+            self._summary.faults.append(str(reading_error(error)))
+        else:
+            self._add_unless_done(source, clip)
+
+    def _add_unless_done(self, source: Input, clip: Clip) -> None:
+        if self._is_current(source):
+            self._summary.unchanged += 1
+            return
+        if not (claim := self._writer.claim(source.path)):
+            self._summary.elsewhere += 1
+            return
+        self._writer.refresh()  # another process may have finished it meanwhile
+        if self._is_current(source):
+            self._summary.unchanged += 1
             release(claim)
-        self._summary.unchanged += 1
-        return None
+        else:
+            self._claims.append(claim)
+            self._add(source, clip)
 
     def _is_current(self, source: Input) -> bool:
         entry = self._writer.entries.get(source.path)
@@ -120,7 +126,8 @@ class Scanner:
         try:
             footage = footage_fingerprint(clip)
         except (OSError, UserError) as error:
-            return self._fail(source, str(reading_error(error)))
+            self._fail(source, str(reading_error(error)))
+            return
         if (rows := self._writer.rows_with_content(footage, source.fps)) is not None:
             self._unsaved[source.path] = as_rows_of(source, rows)
             self._summary.unchanged += 1
@@ -131,7 +138,6 @@ class Scanner:
                 self._fail(source, result.damage)
             self._unsaved[source.path] = rows_of(self._writer.index, source, clip, footage, result)
             self._summary.scored += 1
-        return None
 
     def _fail(self, source: Input, reason: str) -> None:
         """The scores of its earlier content go too."""

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from road_aar.archive.hits import HIT, Found
 from road_aar.archive.index import LEAST_NOTABLE, DamagedPart, Index, first_rows, score_column
 from road_aar.errors import UserError
-from road_aar.inference.recognition import runs
+from road_aar.inference.recognition import following, runs
 from road_aar.labels.names import matching_any
 from road_aar.runtime import resources
 from road_aar.scoring.thresholds import require_threshold
@@ -110,7 +110,7 @@ class _PartSearch:
     def _search(self, part: Path, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
         scores = self._scores(rows)
         segment, start, end = (rows[name].to_numpy() for name in ("segment", "start", "end"))
-        firsts, follows = first_rows(rows), (segment > 0) & (start <= np.roll(end, 1))
+        firsts, follows = first_rows(rows), (segment > 0) & following(start, end)
         number, first, last, peak, rank = self._moments(scores, follows)
         hits = np.empty(len(first), HIT)
         hits["input"], hits["activity"] = np.searchsorted(firsts, first, "right") - 1, self.numbers[number]

@@ -99,10 +99,10 @@ class IndexWriter:
                 write_json(self.index.folder / FAILURES_FILE, after)
 
     def _remove(self, paths: Collection[str]) -> None:
-        for part in {self.entries[path].part for path in paths if path in self.entries}:
+        gone = [path for path in paths if path in self.entries]
+        for part in {self.entries[path].part for path in gone}:
             rows = self._read_or_delete(part)
-            gone = pa.array([path for path in paths if path in self.entries])
-            self._write(part, rows.filter(pc.invert(pc.is_in(rows["path"], gone))))
+            self._write(part, rows.filter(pc.invert(pc.is_in(rows["path"], pa.array(gone)))))
 
     def _append(self, added: list[pa.Table]) -> None:
         part = min(self._known, key=lambda each: self._known[each][0], default=None)  # the smallest

@@ -76,7 +76,7 @@ class Recognition:
         values = self.timeline.T[[self.classes.index(name) for name in names]]
         least = [self.thresholds[name] if threshold is None else threshold for name in names]
         reached = values >= np.array(least, values.dtype)[:, None]
-        number, first, last, peak = runs(values, reached, np.append(False, starts[1:] <= ends[:-1]))
+        number, first, last, peak = runs(values, reached, following(starts, ends))
         rows = zip(number, starts[first].tolist(), ends[last].tolist(), values[number, peak].tolist(), strict=True)
         found = [Sighting(names[each], *row) for each, *row in rows]
         return sorted(found, key=lambda each: (each.start, -each.score))
@@ -98,6 +98,13 @@ class Recognition:
                 for (start, end), row in zip(self.segments, self.timeline.tolist(), strict=True)
             ],
         }
+
+
+def following(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Which segments continue the one before them, without a gap."""
+    follows = np.zeros(len(starts), bool)
+    follows[1:] = starts[1:] <= ends[:-1]
+    return follows
 
 
 def runs(values: np.ndarray, reached: np.ndarray, follows: np.ndarray) -> tuple[np.ndarray, ...]:

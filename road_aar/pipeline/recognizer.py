@@ -32,7 +32,6 @@ class Recogniser:
         self.classes: list[str] = list(model_set.classes)
         self.thresholds: dict[str, float] = model_set.thresholds
         self.seconds: float = model_set.segment_seconds(seconds)
-        self.fps: float = lineage.fps  # of frames that do not say
         if lineage.synthetic:
             log.info("This model learned from synthetic scenes, and knows no real footage.")
         self._engine = engine = Engine(map(model_set.load, model_set.files.values()), precision)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import average_precision_score
 
+from road_aar.data.readers.base import TIME_SLACK
+
 type Span = tuple[float, float]  # start and end, in seconds
 
 OVERLAPS = (0.1, 0.3, 0.5)  # intersection over union in time, which a detection needs to match an event
-_TOUCHING = 2e-3  # seconds
 
 
 class Detection(NamedTuple):
@@ -23,7 +24,7 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     """Spans that overlap or touch become one."""
     found: list[Span] = []
     for start, end in sorted(spans):
-        if found and start <= found[-1][1] + _TOUCHING:
+        if found and start <= found[-1][1] + TIME_SLACK:
             found[-1] = found[-1][0], max(end, found[-1][1])
         else:
             found.append((start, end))
