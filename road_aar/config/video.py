@@ -1,6 +1,7 @@
 """The settings of one model. The defaults are the first-place paper's; docs/configuration.md explains them."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
@@ -307,10 +308,15 @@ def _file_name(path: str) -> str:
 
 
 def _without_folder(value: Any) -> Any:
-    """Each absolute or relative path in a setting is cut to its file's name. Other values stay."""
+    """Cut each path in a setting to its file's name, and leave other values alone.
+
+    Text such as `owner/name` counts as a path only if it exists on disk, since it may name a model on the hub.
+    """
     if isinstance(value, dict):
         return {key: _without_folder(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_without_folder, value))
-    is_path = isinstance(value, str) and (value.startswith(("~", ".")) or PureWindowsPath(value).anchor)
+    if not isinstance(value, str):
+        return value
+    is_path = value.startswith(("~", ".")) or PureWindowsPath(value).anchor or os.path.lexists(value)
     return (is_path and _file_name(value)) or value

@@ -1,5 +1,6 @@
 """What training and saving ask of any model."""
 
+import copy
 import hashlib
 from collections.abc import Mapping
 
@@ -44,3 +45,8 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
         hashed.update(name.encode())
         hashed.update(tensors[name].detach().cpu().contiguous().numpy().data)
     return hashed.hexdigest()[:16]
+
+
+def copy_sharing_frozen_weights[M: nn.Module](module: M) -> M:
+    """Copy a module, except for its frozen parameters, which may be gigabytes. Never change those in place."""
+    return copy.deepcopy(module, {id(weight): weight for weight in module.parameters() if not weight.requires_grad})

@@ -1,11 +1,10 @@
 """Folding BatchNorm into the convolution before it, for a network whose weights will no longer change."""
 
-import copy
-
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from road_aar.models.backbones.base import Backbone
+from road_aar.models.base import copy_sharing_frozen_weights
 from road_aar.models.convolutions.tuned import TunedConv3d
 
 # Other subclasses may do more: some of timm's standardise their weights, or hold an activation.
@@ -15,9 +14,7 @@ _PLAIN_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 def folded[M: nn.Module](part: M, backbone: Backbone) -> M:
     """A copy of a part of a model on `backbone`, for inference only."""
-    # Folding replaces weights and never changes one in place, so frozen ones, which may be gigabytes, are shared.
-    frozen = {id(weight): weight for weight in part.parameters() if not weight.requires_grad}
-    part = copy.deepcopy(part, frozen).eval().requires_grad_(False)
+    part = copy_sharing_frozen_weights(part).eval().requires_grad_(False)
     gone = set()
     for convolution, norm in [pair for module in part.modules() for pair in backbone.in_series(module)]:
         if type(convolution) in _PLAIN_CONVOLUTIONS and type(norm) in _PLAIN_NORMS:

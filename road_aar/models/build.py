@@ -11,13 +11,19 @@ from road_aar.models.heads.base import Head
 from road_aar.models.video_model import VideoModel
 
 
-def build_model(config: Config) -> VideoModel:
-    """A model with random weights, in training mode."""
+def build_model(config: Config, backbone: Backbone | None = None) -> VideoModel:
+    """Build a model with random weights, in training mode. Pass `backbone` to use one that is already built."""
+    backbone = backbone or backbone_for(config)
+    return VideoModel(config, backbone, build_head(config, backbone.channels))
+
+
+def backbone_for(config: Config) -> Backbone:
+    """Build the backbone that `config` names, with random weights."""
     name = config.model.backbone
     backbone = build_backbone(name, config.input.shape, config.model.architecture, config.plugins.get(name))
     if not (isinstance(backbone, Backbone) and hasattr(backbone, "stages") and hasattr(backbone, "channels")):
         raise UserError(f"The backbone {name} must be a road_aar.plugins.Backbone that sets `stages` and `channels`.")
-    return VideoModel(config, backbone, build_head(config, backbone.channels))
+    return backbone
 
 
 def build_head(config: Config, channels: int) -> Head:

@@ -10,6 +10,7 @@ from road_aar.errors import UserError
 from road_aar.models.base import Model, digest
 from road_aar.models.build import build_model
 from road_aar.models.card import Card, Lineage, read_card
+from road_aar.models.skipped_initialization import SkipRandomInitialization
 from road_aar.models.video_model import VideoModel
 from road_aar.models.weight_files import load_exactly
 from road_aar.storage.files import write_bytes
@@ -56,4 +57,6 @@ def load_model(path: Path) -> VideoModel:
                 f"{path} needs the plug-in {name}, from {origin}, which is not loaded. A saved model holds no code, "
                 f"so {registry.HOW_TO_LOAD}."
             )
-    return load_weights(build_model(card.config), path, card).eval()
+    with SkipRandomInitialization():
+        model = build_model(card.config)
+    return load_weights(model, path, card).eval()

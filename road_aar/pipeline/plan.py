@@ -1,6 +1,6 @@
 """What a run has to do, and the checks that come before its first step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -49,7 +49,7 @@ def require_startable(jobs: Sequence[Job], dataset: Dataset) -> None:
     training = {
         splits: LabelledClips.of(dataset, list(splits)) for splits in {tuple(job.config.train.splits) for job in jobs}
     }
-    built = set()
+    to_build: dict[str, tuple[Job, bool]] = {}
     for job in jobs:
         waits = job.parent_among(unfinished)
         if not waits:
@@ -57,25 +57,30 @@ def require_startable(jobs: Sequence[Job], dataset: Dataset) -> None:
         # Branches differ in nothing that could fail, so one of each kind is built.
         config = job.config
         network = asdict(config.model) | {"branch": None}, asdict(config.head), config.input.shape
-        kind = fingerprint(network, config.named_parts, config.plugins)
-        if kind not in built and not job.finished and not job.run.state_files():
-            built.add(kind)
-            _build(job, with_weights=not waits)
+        if not job.finished and not job.run.state_files():
+            to_build.setdefault(fingerprint(network, config.named_parts, config.plugins), (job, not waits))
+    if to_build:
+        _require_buildable(to_build.values())
 
 
-def _build(job: Job, *, with_weights: bool) -> None:
+def _require_buildable(jobs: Iterable[tuple[Job, bool]]) -> None:
+    """Build each job's model, losses and augmentation. The flag beside a job says whether its weights exist yet."""
     from road_aar.augment.policy import Policy
     from road_aar.models.build import build_model
-    from road_aar.training.video.initial_weights import initial_model
+    from road_aar.models.skipped_initialization import SkipRandomInitialization
+    from road_aar.training.video.initial_weights import InitialModels
     from road_aar.training.video.learner import plugin_losses
 
-    try:
-        plugin_losses(initial_model(job) if with_weights else build_model(job.config))
-        Policy(job.config)
-    except UserError as error:
-        # In a recipe, a setting without its backbone's label would go to every backbone.
-        label = job.name.partition("-")[0]
-        raise UserError(f"{job.name}: {error}".replace("model.weights=", f"{label}.model.weights=")) from error
+    initial_models = InitialModels()
+    for job, has_weights in jobs:
+        try:
+            with SkipRandomInitialization():
+                plugin_losses(initial_models.of(job) if has_weights else build_model(job.config))
+            Policy(job.config)
+        except UserError as error:
+            # In a recipe, a setting without its backbone's label would go to every backbone.
+            label = job.name.partition("-")[0]
+            raise UserError(f"{job.name}: {error}".replace("model.weights=", f"{label}.model.weights=")) from error
 
 
 def forward_passes(recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str) -> Passes:

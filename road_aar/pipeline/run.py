@@ -72,21 +72,21 @@ def splits_of(dataset: Dataset) -> list[str]:
     return [split for split in SPLITS if split in ("train", dataset.scoring_split) or dataset.has_split(split)]
 
 
+def splits_read_by(jobs: Sequence[Job], dataset: Dataset) -> list[str]:
+    """List the splits that training these jobs reads: those that they train on, and val if there is one."""
+    return sorted({*filter(dataset.has_split, ["val"]), *(split for job in jobs for split in job.config.train.splits)})
+
+
 def train_one(config: Config, dataset: Dataset, out: Path, precision: str = "auto") -> None:
     job = Job(config, RunFolder(out))
-    splits = {*config.train.splits, *filter(dataset.has_split, ["val"])}
-    distributed.on_main(lambda: require_sound(dataset, sorted(splits)))
+    distributed.on_main(lambda: require_sound(dataset, splits_read_by([job], dataset)))
     require_writable(out)
     train([job], dataset, precision)
 
 
 def train_members(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
     """Train some of a recipe's members, as one of several jobs that share a runs folder."""
-    prepare(
-        jobs,
-        dataset,
-        sorted({*filter(dataset.has_split, ["val"]), *(split for job in jobs for split in job.config.train.splits)}),
-    )
+    prepare(jobs, dataset, splits_read_by(jobs, dataset))
     train(jobs, dataset, precision)
 
 

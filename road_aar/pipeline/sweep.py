@@ -15,7 +15,7 @@ from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import checked_sampling
 from road_aar.ensemble.score_cache import Source, cached_scores
 from road_aar.errors import UserError, listing
-from road_aar.pipeline.run import prepare
+from road_aar.pipeline.run import prepare, splits_read_by
 from road_aar.pipeline.shared_work import do_free_tasks, task_lock
 from road_aar.pipeline.sweep_settings import Setting
 from road_aar.runtime import distributed
@@ -76,8 +76,7 @@ class Sweep:
     def train(self, more_splits: Sequence[str] = ()) -> None:
         """Train the runs that are not finished, and that no other process is training."""
         distributed.on_main(self._claim_folder)
-        splits = {*more_splits, *(split for job in self.jobs for split in job.config.train.splits)}
-        prepare(self.jobs, self.dataset, sorted(splits.union(filter(self.dataset.has_split, ["val"]))))
+        prepare(self.jobs, self.dataset, sorted({*more_splits, *splits_read_by(self.jobs, self.dataset)}))
         distributed.on_main(self._remove_outdated_results)
         tasks = {
             " ".join(job.name for job in group): partial(train, group, self.dataset, self.precision)
@@ -85,10 +84,10 @@ class Sweep:
         }
         do_free_tasks(tasks, self.out)
 
-    def scores(self, split: str, sampling: str, dataset: Dataset | None = None) -> list[list[Scores]]:
+    def scores(self, split: str, sampling: str) -> list[list[Scores]]:
         """For each setting, its scores with each seed. A trunk that many runs have runs once for all of them."""
         sources = [Source(self._model_of(job), job.run.path / "scores") for job in self.jobs]
-        scores = cached_scores(sources, dataset or self.dataset, split, sampling, self.precision)
+        scores = cached_scores(sources, self.dataset, split, sampling, self.precision)
         return [scores[start : start + self.seeds] for start in range(0, len(scores), self.seeds)]
 
     def rows(self, scores: Sequence[Sequence[Scores]], comparison: SeedComparison) -> list[dict[str, Any]]:

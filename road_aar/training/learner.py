@@ -36,11 +36,14 @@ class Validation:
 
 
 class Learner(ABC):
-    """Takes `model` as it is, unless the job's folder has a state to resume from."""
+    """Trains `model` from its current weights, or from the state in the job's folder if there is one.
 
-    ema_decay = 0.0  # of the moving average of the weights. With 0 there is none
+    `ema_decay` is the decay of the weights' moving average. With 0, no average is kept.
+    """
 
-    def __init__(self, job: BaseJob[Any], model: Model, order: Order, lineage: Lineage, precision: str) -> None:
+    def __init__(
+        self, job: BaseJob[Any], model: Model, order: Order, lineage: Lineage, precision: str, ema_decay: float = 0.0
+    ) -> None:
         self.job, self.config, self.model = job, job.config, model
         self.order, self.lineage, self.precision = order, lineage, precision
         self.device = devices.set_up(self)
@@ -50,7 +53,7 @@ class Learner(ABC):
         self.optimisers = self.prepare()
         if distributed.count() > 1 and self.device.type == "cuda":
             model.synchronise_batch_norm()
-        self.average = MovingAverage(model, self.ema_decay) if self.ema_decay else None
+        self.average = MovingAverage(model, ema_decay) if ema_decay else None
         self.trackers = Trackers(job)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
         self.weights = torch.tensor(list(self.terms.values()), device=self.device)

@@ -16,7 +16,7 @@ from road_aar.pipeline.sweep_settings import sweep_settings
 from road_aar.scoring import tables
 from road_aar.scoring.seeds import margin_of_error
 from road_aar.training.learner import Learner
-from tests.support import SMALL
+from tests.support import SMALL, weights_digest
 
 HEADS = ["--vary", "head.kind=slots,pooled", "--seeds", 2]
 
@@ -92,6 +92,13 @@ def test_four_settings_on_a_frozen_trunk_run_it_as_often_as_one(cli, sweep, trai
         cli(*sweep(name, "--vary", f"train.lr={rates}", "--seeds", 1, "train.checkpointing=false", config=trained))
         counts.append(sum(windows) - sum(counts))
     assert counts[0] == counts[1] > 0
+
+
+def test_heads_that_share_a_loaded_backbone_end_as_they_would_alone(cli, sweep, scenes, trained, tmp_path):
+    frozen = [f"model.weights={trained}", "train.calibration_clips=2"]
+    cli(*sweep("both", *HEADS[:2], "--seeds", 1, *frozen))
+    cli("train", "tiny", "--data", scenes, "--out", tmp_path / "alone", *SMALL, *frozen, "head.kind=pooled")
+    assert weights_digest(tmp_path / "alone") == weights_digest(tmp_path / "both/runs/head.kind-pooled-seed0")
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -105,11 +106,17 @@ def test_a_run_is_refused_only_if_the_code_that_it_used_changed(cli, refused, tr
     assert "the code of the plug-in attentive changed" in refused(*words)
 
 
-def test_a_saved_model_holds_no_path_from_a_plugins_settings(head):
+def test_a_saved_model_holds_no_path_from_a_plugins_settings(head, tmp_path):
     head.write_text(head.read_text().replace("float = 1.0", "float = 1.0\n    table: str = ''"))
     import_file(head)
     config = load_config("tiny", ["head.kind=attentive", "plugins.attentive.table=/home/ann/table.txt"])
     assert config.without_paths().plugins["attentive"]["table"] == "table.txt"
+    (tmp_path / "ann").mkdir()
+    (tmp_path / "ann/table.txt").touch()
+    with contextlib.chdir(tmp_path):
+        for given, stored in (("ann/table.txt", "table.txt"), ("owner/model.v1", "owner/model.v1")):
+            config.plugins["attentive"]["table"] = given
+            assert config.without_paths().plugins["attentive"]["table"] == stored
     assert load_config("tiny", ["plugins.attentive.temperature=2"]) == load_config("tiny")
 
 

@@ -13,7 +13,7 @@ from road_aar.models.losses import TERMS, action_slot_losses
 from road_aar.models.official import read_official
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.run_folder import RunFolder
-from road_aar.training.video.initial_weights import initial_model
+from road_aar.training.video.initial_weights import InitialModels
 from road_aar.training.video.jobs import Job
 from tests.support import needs_shared, parity_case
 
@@ -79,7 +79,7 @@ def test_internvideo_features_are_the_publishers(tmp_path, name, layouts):
     for layout in layouts:
         torch.save(layout(state), tmp_path / "weights.pth")
         settings = [f"input.frames={frames}", f"input.size={size}", f"model.weights={tmp_path / 'weights.pth'}"]
-        model = initial_model(Job(load_config(name, [*settings, "model.train_blocks=0"]), RunFolder(tmp_path)))
+        model = InitialModels().of(Job(load_config(name, [*settings, "model.train_blocks=0"]), RunFolder(tmp_path)))
         tokens = model.trunk.in_passes(torch.from_numpy(formula.clip(*case["clip"], case["seed"]))[None])
         grid = tokens[0, -math.prod(case["grid"][:3]) :].view(case["grid"])
         assert grid[0, 0, 0, :32].tolist() == pytest.approx(case["features_t0_y0_x0"], abs=1e-3)

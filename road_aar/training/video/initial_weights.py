@@ -1,41 +1,71 @@
 """A model's weights before its first step."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from road_aar.errors import UserError, listing
-from road_aar.models.build import build_head, build_model
+from road_aar.models.backbones.base import Backbone
+from road_aar.models.base import copy_sharing_frozen_weights
+from road_aar.models.build import backbone_for, build_head, build_model
 from road_aar.models.card import read_card
 from road_aar.models.heads.base import Head
 from road_aar.models.saved import read_weights
 from road_aar.models.video_model import VideoModel
 from road_aar.models.weight_files import load_exactly
 from road_aar.storage.files import user_path
+from road_aar.storage.fingerprints import fingerprint
 from road_aar.training.seeding import seed_torch
 from road_aar.training.video.jobs import Job
 
 
-def initial_model(job: Job) -> VideoModel:
-    """From a saved model, from the backbone's pretrained weights, or random if that is what was asked for."""
-    seed_torch(job.config)
-    model = build_model(job.config)
+class InitialModels:
+    """Builds the models that jobs start from.
+
+    Successive jobs that differ only in their heads build and load their backbone once, and share the memory of its
+    frozen weights. Each gets exactly the weights that it would get alone.
+    """
+
+    def __init__(self) -> None:
+        self._last: _LoadedBackbone | None = None
+
+    def of(self, job: Job) -> VideoModel:
+        """Start from a saved model, from the backbone's pretrained weights, or from random weights."""
+        config = job.config
+        seed_torch(config)
+        if job.init_file:
+            _start_from(model := build_model(config), job.init_file)
+            return model
+        seed = torch.initial_seed()
+        key = fingerprint(asdict(config.model), config.input.shape, config.plugin_keys("backbone"), seed)
+        if self._last and self._last.key == key:
+            torch.set_rng_state(self._last.random_state)
+            return build_model(config, copy_sharing_frozen_weights(self._last.backbone))
+        self._last = None  # frees its memory before the next is built
+        backbone, random_state = backbone_for(config), torch.get_rng_state()
+        model = build_model(config, backbone)
+        _load_backbone(backbone, job)
+        self._last = _LoadedBackbone(key, copy_sharing_frozen_weights(backbone), random_state)
+        return model
+
+
+@dataclass
+class _LoadedBackbone:
+    key: str  # a fingerprint of the settings and the seed that it was built from
+    backbone: Backbone
+    random_state: Tensor  # of torch's generator after the backbone was built. The head's weights are drawn from it
+
+
+def _load_backbone(backbone: Backbone, job: Job) -> None:
+    """Load what `model.weights` names. From a saved model only the stages are taken, so the head may be any."""
     weights = job.config.model.weights
-    if job.init_file:
-        _start_from(model, job.init_file)
-    elif saved := job.backbone_model:
-        _take_backbone(model, saved)
+    if saved := job.backbone_model:
+        tensors = read_weights(saved, read_card(saved))
+        load_exactly(backbone.stages, tensors, saved, rename="backbone.{}".format, spare=("neck.", "head."))
     elif weights != "random":
-        backbone = model.backbone
         backbone.load_published(backbone.published_weights() if weights == "pretrained" else user_path(weights))
-    return model
-
-
-def _take_backbone(model: VideoModel, path: Path) -> None:
-    """Take the backbone's stages from a saved model. The neck and the head start random, so the head may be any."""
-    tensors = read_weights(path, read_card(path))
-    load_exactly(model.backbone.stages, tensors, path, rename="backbone.{}".format, spare=("neck.", "head."))
 
 
 def _start_from(model: VideoModel, path: Path) -> None:

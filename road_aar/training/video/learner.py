@@ -44,10 +44,6 @@ class VideoLearner(Learner):
     trunk: SharedTrunk | None = None
 
     @property
-    def ema_decay(self) -> float:  # type: ignore[override]
-        return self.config.train.ema_decay
-
-    @property
     def terms(self) -> dict[str, float]:
         return self.model.head.loss_weights | {name: self.config.loss.extra[name] for name in self.plugin_losses}
 
