@@ -59,7 +59,7 @@ class Study:
 
     def train(self) -> Sweep:
         """Gives the sweep of the chosen rates, once this process or others have trained all of it."""
-        seeds = self.plan["seeds"]
+        seeds = self.arguments.seeds
         while True:
             searches = {method: self.search(method) for method in self.plan["methods"]}
             wanted = [self.setting(method, rate) for method, (_, rates) in searches.items() for rate in rates]
@@ -107,6 +107,7 @@ def main() -> None:
     options.add_data(parser)
     options.add_out(parser, "DIR", "gets study.md, curves.png and the files of a sweep")
     parser.add_argument("--plan", type=Path, default=Path(__file__).with_suffix(".yaml"))
+    parser.add_argument("--seeds", type=int, default=3)
     options.add_windows(parser)
     options.add_precision(parser)
     options.add_overrides(parser)

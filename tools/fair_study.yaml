@@ -1,5 +1,4 @@
 # What `python -m tools.fair_study` trains. Each method is compared with the first.
-seeds: 3
 rates: [1.0e-4, 3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2]
 first_rates: [1.0e-3, 3.0e-3]
 # For every method. The rate is constant, as in the paper, so a run can go on until its val mAP stops rising. The moving

@@ -1,4 +1,4 @@
-"""Scores track models on simulated worlds that they did not train on, and on real clips. See docs/tracks.md."""
+"""Scores track models on simulated worlds that they did not train on. See docs/tracks.md."""
 
 import argparse
 from dataclasses import replace
@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from sklearn.metrics import average_precision_score
 
-import road_aar
-from road_aar.data.datasets.opening import open_dataset
 from road_aar.labels.space import TACO_LABELS
 from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
@@ -50,50 +48,23 @@ def on_junctions(truth: np.ndarray, scores: np.ndarray) -> str:
     )
 
 
-def on_real_clips(model: Path, data: Path) -> str:
-    """Pooled AP: over all pairs of a clip and one of the 64 classes. Its interval is from resampling clips."""
-    dataset = open_dataset(data)
-    parts = {split: road_aar.predict(model, data, split) for split in ("train", "val", "test")}
-    scores = np.concatenate([part.values for part in parts.values()])
-    truth = np.zeros(scores.shape, bool)
-    labelled = list(dataset.label_space.classes)
-    labels = [dataset.labels(split, part.ids).of(labelled) for split, part in parts.items()]
-    truth[:, TACO_LABELS.columns(labelled)] = np.concatenate(labels)
-    draws = np.random.default_rng(0).integers(len(truth), size=(1000, len(truth)))
-    low, high = np.quantile([_pooled(truth[rows], scores[rows]) for rows in draws], [0.025, 0.975])
-    reported = scores >= DEFAULT
-    return (
-        f"{len(truth)} clips, pooled AP {_pooled(truth, scores):.3f} ({low:.2f} to {high:.2f}); "
-        f"{truth[reported].sum()} of {reported.sum()} reported are right, of {truth.sum()} labels"
-    )
-
-
-def _pooled(truth: np.ndarray, scores: np.ndarray) -> float:
-    return float(average_precision_score(truth.ravel(), scores.ravel()))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, default=[Path("tracks")])
-    parser.add_argument("--data", type=Path, help="a CSV of real clips, all of whose splits are scored")
     parser.add_argument("--clips", type=int, default=500, help="simulated, for each kind of world")
     arguments = parser.parse_args()
-    if arguments.clips:
-        unseen = (simulate(arguments.clips, 10 + number, each) for number, each in enumerate(UNSEEN.values()))
-        worlds = {
-            "within the training range": simulate(4 * arguments.clips, 1, JUNCTIONS),
-            "outside it": TrackSamples(*map(np.concatenate, zip(*unseen, strict=True))),
-        }
-        plain = simulate(2 * arguments.clips, 2, Ranges(plain_roads=1))
+    unseen = (simulate(arguments.clips, 10 + number, each) for number, each in enumerate(UNSEEN.values()))
+    worlds = {
+        "within the training range": simulate(4 * arguments.clips, 1, JUNCTIONS),
+        "outside it": TrackSamples(*map(np.concatenate, zip(*unseen, strict=True))),
+    }
+    plain = simulate(2 * arguments.clips, 2, Ranges(plain_roads=1))
     for path in arguments.models:
         print(path)
-        if arguments.clips:
-            model = load_model(model_file(path)).eval()
-            for name, samples in worlds.items():
-                print(f"  simulated, {name}: {on_junctions(samples.of_clips, probabilities(model, samples))}")
-            print(f"  simulated plain roads: {(probabilities(model, plain) >= DEFAULT).any(1).mean():.1%} report any")
-        if arguments.data:
-            print(f"  real: {on_real_clips(path, arguments.data)}")
+        model = load_model(model_file(path)).eval()
+        for name, samples in worlds.items():
+            print(f"  simulated, {name}: {on_junctions(samples.of_clips, probabilities(model, samples))}")
+        print(f"  simulated plain roads: {(probabilities(model, plain) >= DEFAULT).any(1).mean():.1%} report any")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """The one place where a video model is built from its config."""
 
+from contextlib import nullcontext
+
 import road_aar.models.heads.pooled  # each of these registers a built-in head
 import road_aar.models.heads.slots
 import road_aar.models.heads.tracks  # noqa: F401
 from road_aar.config.video import Config
 from road_aar.errors import UserError
-from road_aar.models.backbones import build_backbone
+from road_aar.models.backbones import build_backbone, is_video_transformer
 from road_aar.models.backbones.base import Backbone
 from road_aar.models.heads.base import Head
+from road_aar.models.skipped_initialization import SkipRandomInitialization
 from road_aar.models.video_model import VideoModel
 
 
@@ -17,10 +20,15 @@ def build_model(config: Config, backbone: Backbone | None = None) -> VideoModel:
     return VideoModel(config, backbone, build_head(config, backbone.channels))
 
 
-def backbone_for(config: Config) -> Backbone:
-    """Build the backbone that `config` names, with random weights."""
+def backbone_for(config: Config, *, initialize: bool = True) -> Backbone:
+    """Build the backbone that `config` names, with random weights.
+
+    Pass `initialize=False` if its weights will all be replaced, or never used. A video transformer's then stay unset.
+    Other backbones still get random weights, since they may run a trial input while they are built.
+    """
     name = config.model.backbone
-    backbone = build_backbone(name, config.input.shape, config.model.architecture, config.plugins.get(name))
+    with SkipRandomInitialization() if not initialize and is_video_transformer(name) else nullcontext():
+        backbone = build_backbone(name, config.input.shape, config.model.architecture, config.plugins.get(name))
     if not (isinstance(backbone, Backbone) and hasattr(backbone, "stages") and hasattr(backbone, "channels")):
         raise UserError(f"The backbone {name} must be a road_aar.plugins.Backbone that sets `stages` and `channels`.")
     return backbone

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from road_aar.config import registry
 from road_aar.errors import UserError
 from road_aar.models.base import Model, digest
-from road_aar.models.build import build_model
+from road_aar.models.build import backbone_for, build_model
 from road_aar.models.card import Card, Lineage, read_card
-from road_aar.models.skipped_initialization import SkipRandomInitialization
 from road_aar.models.video_model import VideoModel
 from road_aar.models.weight_files import load_exactly
 from road_aar.storage.files import write_bytes
@@ -57,6 +56,5 @@ def load_model(path: Path) -> VideoModel:
                 f"{path} needs the plug-in {name}, from {origin}, which is not loaded. A saved model holds no code, "
                 f"so {registry.HOW_TO_LOAD}."
             )
-    with SkipRandomInitialization():
-        model = build_model(card.config)
+    model = build_model(card.config, backbone_for(card.config, initialize=False))
     return load_weights(model, path, card).eval()

@@ -67,15 +67,13 @@ def _require_buildable(jobs: Iterable[tuple[Job, bool]]) -> None:
     """Build each job's model, losses and augmentation. The flag beside a job says whether its weights exist yet."""
     from road_aar.augment.policy import Policy
     from road_aar.models.build import build_model
-    from road_aar.models.skipped_initialization import SkipRandomInitialization
     from road_aar.training.video.initial_weights import InitialModels
     from road_aar.training.video.learner import plugin_losses
 
-    initial_models = InitialModels()
+    initial_models = InitialModels(only_to_check=True)
     for job, has_weights in jobs:
         try:
-            with SkipRandomInitialization():
-                plugin_losses(initial_models.of(job) if has_weights else build_model(job.config))
+            plugin_losses(initial_models.of(job) if has_weights else build_model(job.config))
             Policy(job.config)
         except UserError as error:
             # In a recipe, a setting without its backbone's label would go to every backbone.

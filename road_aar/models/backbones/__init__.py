@@ -18,16 +18,24 @@ def _make(module: str, kind: str, shape: Shape, **arguments: object) -> Backbone
     return getattr(import_module(f"{__name__}.{module}"), kind)(shape, **arguments)
 
 
-_BUILT_IN = {
-    "tiny": partial(_make, "tiny", "Tiny"),
-    **{f"x3d_{size.lower()}": partial(_make, "x3d", "X3D", size=size) for size in ("XS", "S", "M", "L")},
+_VIDEO_TRANSFORMERS = {
     **{f"internvideo_{size.lower()}": partial(_make, "internvideo", "InternVideo", size=size) for size in "BL"},
     **{f"internvideo2_{size.lower()}": partial(_make, "internvideo2", "InternVideo2", size=size) for size in "SBL"},
     "vjepa2_l": partial(_make, "vjepa2", "VJEPA2", checkpoint="facebook/vjepa2-vitl-fpc64-256", architecture={}),
+}
+_BUILT_IN = {
+    "tiny": partial(_make, "tiny", "Tiny"),
+    **{f"x3d_{size.lower()}": partial(_make, "x3d", "X3D", size=size) for size in ("XS", "S", "M", "L")},
+    **_VIDEO_TRANSFORMERS,
     "tracks": partial(_make, "tracks", "TrackBackbone"),
 }
 for _name, _factory in _BUILT_IN.items():
     registry.register("backbone", _name)(_factory)
+
+
+def is_video_transformer(name: str) -> bool:
+    """Whether `name` is InternVideo, InternVideo2 or a V-JEPA 2."""
+    return name in _VIDEO_TRANSFORMERS or name.startswith(HUB_PREFIX)
 
 
 def build_backbone(

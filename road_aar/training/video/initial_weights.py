@@ -25,10 +25,12 @@ class InitialModels:
     """Builds the models that jobs start from.
 
     Successive jobs that differ only in their heads build and load their backbone once, and share the memory of its
-    frozen weights. Each gets exactly the weights that it would get alone.
+    frozen weights. Each gets exactly the weights that it would get alone. With `only_to_check`, the models are built
+    faster, but must not be trained: some weights that would start random may stay unset.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, only_to_check: bool = False) -> None:
+        self._initialize = not only_to_check
         self._last: _LoadedBackbone | None = None
 
     def of(self, job: Job) -> VideoModel:
@@ -44,7 +46,7 @@ class InitialModels:
             torch.set_rng_state(self._last.random_state)
             return build_model(config, copy_sharing_frozen_weights(self._last.backbone))
         self._last = None  # frees its memory before the next is built
-        backbone, random_state = backbone_for(config), torch.get_rng_state()
+        backbone, random_state = backbone_for(config, initialize=self._initialize), torch.get_rng_state()
         model = build_model(config, backbone)
         _load_backbone(backbone, job)
         self._last = _LoadedBackbone(key, copy_sharing_frozen_weights(backbone), random_state)
