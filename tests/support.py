@@ -1,6 +1,5 @@
 """Helpers that tests share."""
 
-import importlib.util
 import json
 import re
 import shutil
@@ -18,10 +17,13 @@ from road_aar.config import registry
 from road_aar.data.clips import clip_folder
 from road_aar.models.card import read_card
 from road_aar.storage.run_folder import model_file
+from tests.parity import formula
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED = REPOSITORY.parent / "shared"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference material is absent")
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="needs other people's data in ../shared, which we may not distribute"
+)
 
 # Settings that make the tiny model train in a fraction of a second on the `scenes` fixture.
 SMALL = ["input.size=[32,96]", "train.batch_size=4", "train.epochs=2", "train.keep_every=1"]
@@ -29,13 +31,10 @@ SMALL_X3D = ["input.size=[32,96]", "train.batch_size=4", "train.epochs=1", "trai
 
 
 def parity_case(name):
-    """A case of the original code's outputs, with its state dict and the module that makes its inputs."""
-    spec = importlib.util.spec_from_file_location("formula", SHARED / "parity" / "formula.py")
-    formula = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(formula)
-    case = json.loads((SHARED / "parity" / f"{name}.json").read_text())
+    """Load the original code's outputs for one model, and make the weights that they were computed with."""
+    case = json.loads((REPOSITORY / "tests/parity" / f"{name}.json").read_text())
     state = {key: torch.from_numpy(formula.weight(key, shape, case["seed"])) for key, shape in case["shapes"].items()}
-    return case, state, formula
+    return case, state
 
 
 def ids_of(root, split):

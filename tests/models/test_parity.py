@@ -15,12 +15,12 @@ from road_aar.scoring.scores import read_scores
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.initial_weights import InitialModels
 from road_aar.training.video.jobs import Job
-from tests.support import needs_shared, parity_case
+from tests.parity import formula
+from tests.support import parity_case
 
 
-@needs_shared
 def test_logits_attention_and_losses_are_the_official_ones(tmp_path):
-    case, state, formula = parity_case("action_slot")
+    case, state = parity_case("action_slot")
     torch.save(state, tmp_path / "official.pth")
     model = read_official(tmp_path / "official.pth")
     with torch.no_grad():
@@ -37,9 +37,8 @@ def test_logits_attention_and_losses_are_the_official_ones(tmp_path):
     assert dict(zip(TERMS, (totals / counts).tolist(), strict=True)) == pytest.approx(case["losses"], abs=1e-4)
 
 
-@needs_shared
 def test_an_imported_checkpoint_gives_the_official_scores(cli, tmp_path):
-    case, state, formula = parity_case("action_slot")
+    case, state = parity_case("action_slot")
     del state["slot_attention.slots_mu"]  # as in files that were saved from a GPU
     torch.save(state, tmp_path / "official.pth")
     folder = tmp_path / "a/b/variant_scenario/c/rgb/downsampled"
@@ -69,12 +68,11 @@ def repackaged(state):
     return {key.replace(".gamma", ".weight"): value for key, value in state.items()}
 
 
-@needs_shared
 @pytest.mark.parametrize(
     ("name", "layouts"), [("internvideo_b", (fine_tuned, pretraining)), ("internvideo2_s", (dict, repackaged))]
 )
 def test_internvideo_features_are_the_publishers(tmp_path, name, layouts):
-    case, state, formula = parity_case(name)
+    case, state = parity_case(name)
     frames, *size = case["clip"]
     for layout in layouts:
         torch.save(layout(state), tmp_path / "weights.pth")

@@ -9,7 +9,7 @@ from road_aar.models.card import read_card
 from road_aar.models.saved import load_model
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.run_folder import model_file
-from tests.support import SMALL, SMALL_X3D, needs_shared, parity_case, weights_of
+from tests.support import SMALL, SMALL_X3D, parity_case, weights_of
 
 
 def test_classes_are_matched_by_name(cli, trained, scenes, tmp_path):
@@ -39,9 +39,8 @@ def test_training_on_val_marks_the_model_and_its_descendants(cli, scenes, tmp_pa
         assert read_scores(tmp_path / "s.npz").about["held_out"] is held_out
 
 
-@needs_shared
 def test_an_imported_checkpoint_fine_tunes_and_joins_an_ensemble(cli, refused, scenes, tmp_path):
-    _, state, _ = parity_case("action_slot")
+    _, state = parity_case("action_slot")
     state["slot_attention.pe.grid"] = torch.zeros(1, 4, 1, 3, 6)  # a small model, for speed
     torch.save(state, tmp_path / "official.pth")
     model = tmp_path / "official.safetensors"
