@@ -1,1 +1,1 @@
-"""From models and clips to scores."""
+"""Running models on clips and longer footage to get scores, and exporting models to other runtimes."""

@@ -1,4 +1,4 @@
-"""Who does each activity: a track model's verdict on each track of a segment."""
+"""Finding the road users (agents) that perform each activity, from a track model's score for each track."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -21,52 +21,74 @@ from road_aar.tracks.mot_file import GivenTracks
 from road_aar.tracks.pixels import PixelScale
 from road_aar.tracks.track_table import as_table
 
-# A track is an activity's agent if its probability reaches the first, and the second as a share of the surest track's.
-_LEAST_PROBABILITY, _LEAST_SHARE = 0.02, 0.3
+# A track counts as an activity's agent if its probability reaches both an absolute minimum and a fraction of the
+# highest probability that any track has for that activity.
+_MIN_PROBABILITY, _MIN_FRACTION_OF_BEST = 0.02, 0.3
 
-type Found = tuple[np.ndarray, dict[str, list[Agent]]]
+# The probabilities of the classes in one segment, (classes,), and the agents of each class that has any.
+type SegmentResult = tuple[np.ndarray, dict[str, list[Agent]]]
 
 
 class AgentFinder:
+    """Runs a track model on segments of footage, and reports which tracks perform each activity."""
+
     def __init__(self, model: VideoModel, seconds: float, precision: str, device: torch.device) -> None:
         self.tracking = cast(Tracking, model.backbone.stages[0])
-        self.seen, self.classes = model.config.input, model.config.classes
+        self.input_config, self.classes = model.config.input, model.config.classes
         self.model, self.seconds, self.precision, self.device = model.eval().to(device), seconds, precision, device
 
-    def find(self, clip: Clip, block: Sequence[Segment], decoded: Decoded, given: GivenTracks | None) -> list[Found]:
-        """For each segment of a decoded block: the classes' probabilities, and each class's agents."""
-        source, (frames, rows) = clip.source(*self.seen.frame_format), decoded[self.seen.frame_format]
+    def find(
+        self, clip: Clip, block: Sequence[Segment], decoded: Decoded, given: GivenTracks | None
+    ) -> list[SegmentResult]:
+        """Return, for each segment of `block`, the class probabilities, (classes,), and the agents by class name.
+
+        `decoded` holds the block's frames, as `decoded_blocks` yields them. If tracks are `given`, they are used in
+        place of the detector and the tracker.
+        """
+        source, (frames, rows) = clip.source(*self.input_config.frame_format), decoded[self.input_config.frame_format]
         return [
-            self._in_window(source, segment, frames.numpy()[windows[0]], given)
-            for segment, windows in zip(block, rows[self.seen.window], strict=True)
+            self._find_in_window(source, segment, frames.numpy()[windows[0]], given)
+            for segment, windows in zip(block, rows[self.input_config.window], strict=True)
         ]
 
     @torch.inference_mode()
-    def _in_window(self, source: Source, segment: Segment, window: np.ndarray, given: GivenTracks | None) -> Found:
-        places, scale = distinct_places(window), pixel_scale(source, self.seen.read_size)
-        shown = positions(source, segment, self.seconds, self.seen.window, "all")[0][places]
+    def _find_in_window(
+        self, source: Source, segment: Segment, window: np.ndarray, given: GivenTracks | None
+    ) -> SegmentResult:
+        """Run the track model on one segment, and return its class probabilities and its agents by class name.
+
+        `window` is the segment's frames, (frames, height, width, 3). The agents' boxes are in pixels of the footage.
+        """
+        places, scale = distinct_places(window), pixel_scale(source, self.input_config.read_size)
+        frame_indices = positions(source, segment, self.seconds, self.input_config.window, "all")[0][places]
         if given:
-            sets = [given.at(shown, without_padding(window, places), scale)]
+            track_sets = [given.at(frame_indices, without_padding(window, places), scale)]
         else:
             with devices.autocast(self.precision, self.device):
-                sets = self.tracking.tracks_in(window)
-        prediction = self.model(None, torch.from_numpy(np.stack(list(map(as_table, sets))))[None].to(self.device))
-        of_tracks = prediction.tracks[0][..., self.model.own].exp().cpu().numpy()  # (sets, tracks, classes)
-        # A class takes its agents from one set of tracks: that which is surest of it.
-        is_agent = of_tracks >= np.maximum(_LEAST_PROBABILITY, _LEAST_SHARE * of_tracks.max((0, 1)))
-        is_agent &= np.arange(len(sets))[:, None, None] == of_tracks.max(1).argmax(0)
+                track_sets = self.tracking.tracks_in(window)
+        prediction = self.model(None, torch.from_numpy(np.stack(list(map(as_table, track_sets))))[None].to(self.device))
+        track_scores = prediction.tracks[0][..., self.model.own].exp().cpu().numpy()  # (track_sets, tracks, classes)
+        # Each class takes its agents from one set of tracks only: the set that holds its highest-scoring track.
+        is_agent = track_scores >= np.maximum(_MIN_PROBABILITY, _MIN_FRACTION_OF_BEST * track_scores.max((0, 1)))
+        is_agent &= np.arange(len(track_sets))[:, None, None] == track_scores.max(1).argmax(0)
         agents: dict[str, list[Agent]] = {}
-        for number, track, column in np.argwhere(is_agent):
-            boxes = sets[number].boxes[track]
-            found = boxes[:, SCORE] > 0
-            table = np.column_stack([source.times[shown[found]].round(3), scale.to_pixels(boxes[found]).round(1)])
-            agent = Agent(float(of_tracks[number, track, column]), [Box(*row) for row in table.tolist()])
+        for set_index, track, column in np.argwhere(is_agent):
+            boxes = track_sets[set_index].boxes[track]
+            is_detected = boxes[:, SCORE] > 0
+            table = np.column_stack(
+                [source.times[frame_indices[is_detected]].round(3), scale.to_pixels(boxes[is_detected]).round(1)]
+            )
+            agent = Agent(float(track_scores[set_index, track, column]), [Box(*row) for row in table.tolist()])
             agents.setdefault(self.classes[column], []).append(agent)
         return prediction.activities[0, self.model.own].sigmoid().cpu().numpy(), agents
 
 
 def pixel_scale(source: Source, size: Size) -> PixelScale:
-    """For the frames that `source` gives at `size`."""
+    """Return the converter between detection coordinates and pixels of the stored footage.
+
+    It holds for the frames that `source` yields at `size` (height, width), and accounts for their crop, for
+    stretching and for non-square pixels.
+    """
     left, top, right, bottom = box = source.crop.box(*source.size)
     rows = (bottom - top) * size[1] / size[0] if source.stretch else (right - left) * source.pixel_aspect
     return PixelScale(box, rows)

@@ -18,25 +18,25 @@ from road_aar.models.video_model import Trunk, VideoModel
 from road_aar.runtime import devices
 from road_aar.runtime.prefetching import in_turns
 
-MAX_BLOCK = 32
-_FLAT_LEVELS = 12  # of 255: the noise of a covered sensor, or of compression
+MAX_BLOCK = 32  # the most clips that are decoded and scored together
+_BLANK_TOLERANCE = 12  # in levels out of 255; it allows for the noise of a covered sensor or of compression
 
-# For each frame format: the frames of a block of clips, and for each length, the windows of each clip as rows
-# of positions among those frames.
+# The decoded frames of a block of clips. Each frame format maps to a pair: all the frames, (frames, height, width, 3),
+# and for each window length a list with one array per clip, (windows, length), of indices into those frames.
 type Decoded = dict[FrameFormat, tuple[Tensor, dict[WindowLength, list[np.ndarray]]]]
 
 
 @dataclass
-class _Family:
-    """A trunk, and the tails and heads on it by their model's position."""
+class _TrunkGroup:
+    """Models that share a trunk and a window length. `tails_and_heads` is keyed by each model's index."""
 
     trunk: Trunk
-    seen: InputConfig
-    tops: dict[int, nn.Module] = field(default_factory=dict)
+    input_config: InputConfig
+    tails_and_heads: dict[int, nn.Module] = field(default_factory=dict)
 
 
 class TailAndHead(nn.Module):
-    """A copy of all that follows a model's trunk, for inference: from the trunk's features to probabilities."""
+    """An inference-only copy of the layers after a model's trunk, which maps trunk features to probabilities."""
 
     columns: Tensor
 
@@ -46,46 +46,52 @@ class TailAndHead(nn.Module):
         self.register_buffer("columns", model.own.clone(), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Gives (windows, the model's classes)."""
+        """Return the probabilities of the model's own classes, (windows, classes), in float32."""
         return self.network(features).activities.index_select(1, self.columns).float().sigmoid()
 
 
 def lengths_by_format(inputs: Iterable[InputConfig]) -> dict[FrameFormat, set[WindowLength]]:
-    """What has to be decoded for some models."""
+    """Group the models' window lengths by frame format, which tells the decoder what to produce."""
     lengths: dict[FrameFormat, set[WindowLength]] = {}
-    for seen in inputs:
-        lengths.setdefault(seen.frame_format, set()).add(seen.window)
+    for input_config in inputs:
+        lengths.setdefault(input_config.frame_format, set()).add(input_config.window)
     return lengths
 
 
-def windows_per_pass(seen: InputConfig, device: torch.device) -> int:
-    return max(1, devices.pixels_per_pass(device) // math.prod(seen.shape))
+def windows_per_pass(input_config: InputConfig, device: torch.device) -> int:
+    """Return how many windows fit into one forward pass under the device's pixel budget, and at least 1."""
+    return max(1, devices.pixels_per_pass(device) // math.prod(input_config.shape))
 
 
 class Engine:
-    """Holds its own copies of `models`, ready for inference on this process's device."""
+    """Scores clips with several models at once. Models with identical trunks share one forward pass through it.
+
+    It holds its own inference copies of `models`, on this process's device.
+    """
 
     def __init__(self, models: Iterable[VideoModel], precision: str) -> None:
         self.device = devices.set_up(self)
         self.precision = devices.choose_precision(precision, self.device)
-        families: dict[object, _Family] = {}
+        groups: dict[object, _TrunkGroup] = {}
         self.count = 0
         for model in models:
             key = model.trunk_key(), model.config.input.window
-            if key not in families:
-                families[key] = _Family(folded(model.trunk, model.backbone).to(self.device), model.config.input)
-            families[key].tops[self.count] = TailAndHead(model).to(self.device)
+            if key not in groups:
+                groups[key] = _TrunkGroup(folded(model.trunk, model.backbone).to(self.device), model.config.input)
+            groups[key].tails_and_heads[self.count] = TailAndHead(model).to(self.device)
             self.count += 1
-        self.families = list(families.values())
-        self.block_size = min(MAX_BLOCK, *(windows_per_pass(family.seen, self.device) for family in self.families))
-        self.lengths = lengths_by_format(family.seen for family in self.families)
+        self.groups = list(groups.values())
+        self.block_size = min(MAX_BLOCK, *(windows_per_pass(group.input_config, self.device) for group in self.groups))
+        self.lengths = lengths_by_format(group.input_config for group in self.groups)
 
     def score(
         self, clips: Sequence[Clip], sampling: str, description: str, view: View | None = None
     ) -> Iterator[tuple[Sequence[Clip], list[np.ndarray]]]:
-        """Blocks of clips, in order, each with what `run` gives for it.
+        """Decode and score the clips. Yield each block of clips, in order, with one (clips, classes) array per model.
 
-        Clips go in fixed blocks, which processes take in turns, so scores do not depend on their number.
+        `sampling` chooses the windows: `all`, `middle` or a number. `description` labels the progress bar, and
+        `view` alters the frames before they are scored. The blocks are fixed and the ranks take them in turn, so the
+        scores do not depend on the number of processes. Every rank receives every block.
         """
         size, lengths = self.block_size, self.lengths
         blocks = [clips[start : start + size] for start in range(0, len(clips), size)]
@@ -97,54 +103,61 @@ class Engine:
 
     @torch.inference_mode()
     def run(self, decoded: Decoded) -> list[np.ndarray]:
-        """For each model, the probabilities of its classes, averaged over windows: (clips, classes).
+        """Score one decoded block. Return each model's probabilities, (clips, classes), averaged over windows.
 
-        A window of flat frames shows nothing, so it scores 0, whatever a model would make of it.
+        A window whose frames are all blank shows nothing, so it scores 0, whatever the model would predict.
         """
         on_device = {key: frames.to(self.device, non_blocking=True) for key, (frames, _) in decoded.items()}
-        is_flat = {key: _flat_frames(frames.numpy()) for key, (frames, _) in decoded.items()}
+        is_blank = {key: _blank_frames(frames.numpy()) for key, (frames, _) in decoded.items()}
         scores: dict[int, np.ndarray] = {}
-        for family in self.families:
-            frame_format = family.seen.frame_format
-            of_clips = decoded[frame_format][1][family.seen.window]
-            positions = devices.upload(np.concatenate(of_clips), self.device)
+        for group in self.groups:
+            frame_format = group.input_config.frame_format
+            clip_windows = decoded[frame_format][1][group.input_config.window]
+            positions = devices.upload(np.concatenate(clip_windows), self.device)
             passes = []
-            for part in positions.split(windows_per_pass(family.seen, self.device)):
+            for part in positions.split(windows_per_pass(group.input_config, self.device)):
                 with devices.autocast(self.precision, self.device):
-                    features = family.trunk(on_device[frame_format][part])
-                    passes.append([top(features) for top in family.tops.values()])
-            # All models side by side, so that the device is waited for once.
-            table = torch.cat([torch.cat(of_pass, 1) for of_pass in passes]).cpu()
-            table[torch.from_numpy(is_flat[frame_format][np.concatenate(of_clips)].all(1))] = 0
-            means = torch.stack([each.mean(0) for each in table.split([len(each) for each in of_clips])])
+                    features = group.trunk(on_device[frame_format][part])
+                    passes.append([tail_and_head(features) for tail_and_head in group.tails_and_heads.values()])
+            # The models' outputs are concatenated, so that one copy to the CPU synchronizes with the device only once.
+            table = torch.cat([torch.cat(outputs, 1) for outputs in passes]).cpu()
+            table[torch.from_numpy(is_blank[frame_format][np.concatenate(clip_windows)].all(1))] = 0
+            means = torch.stack([each.mean(0) for each in table.split([len(each) for each in clip_windows])])
             by_model = means.split([each.shape[1] for each in passes[0]], 1)
-            scores |= {index: each.numpy() for index, each in zip(family.tops, by_model, strict=True)}
+            scores |= {index: each.numpy() for index, each in zip(group.tails_and_heads, by_model, strict=True)}
         return [scores[index] for index in range(self.count)]
 
 
-def _flat_frames(frames: np.ndarray) -> np.ndarray:
-    """Which of (N, H, W, 3) have one colour along every row. Rows may differ, since a frame may be padded."""
+def _blank_frames(frames: np.ndarray) -> np.ndarray:
+    """Return a mask, (N,), of the frames in (N, H, W, 3) in which every row is nearly one colour.
 
-    def is_flat(some: np.ndarray) -> np.ndarray:
-        return np.ptp(some, axis=2).max((1, 2), initial=0) <= _FLAT_LEVELS
+    Rows may differ from one another, since a frame may be padded above and below.
+    """
 
-    flat = is_flat(frames[:, ::16, ::4])  # a sample rules out nearly every frame
-    flat[flat] = is_flat(frames[flat])
-    return flat
+    def is_blank(pixels: np.ndarray) -> np.ndarray:
+        return np.ptp(pixels, axis=2).max((1, 2), initial=0) <= _BLANK_TOLERANCE
+
+    blank = is_blank(frames[:, ::16, ::4])  # A subsample cheaply rules out nearly every frame.
+    blank[blank] = is_blank(frames[blank])
+    return blank
 
 
 def _decode(
     clips: Sequence[Clip], lengths: dict[FrameFormat, set[WindowLength]], sampling: str, view: View | None
 ) -> Decoded:
+    """Read the frames that the clips' windows need, and return them with each window's indices into them.
+
+    A frame is read once per frame format, even if several windows use it. `view`, if given, alters the frames.
+    """
     decoded: Decoded = {}
-    for frame_format, of_size in lengths.items():
+    for frame_format, window_lengths in lengths.items():
         frames, offset = [], 0
-        positions: dict[WindowLength, list[np.ndarray]] = {length: [] for length in of_size}
+        positions: dict[WindowLength, list[np.ndarray]] = {length: [] for length in window_lengths}
         for clip in clips:
             source = clip.source(*frame_format)
-            chosen = {length: windows(len(source), length, sampling) for length in of_size}
-            needed = np.unique(np.concatenate([each.ravel() for each in chosen.values()]))
-            for length, each in chosen.items():
+            windows_by_length = {length: windows(len(source), length, sampling) for length in window_lengths}
+            needed = np.unique(np.concatenate([each.ravel() for each in windows_by_length.values()]))
+            for length, each in windows_by_length.items():
                 positions[length].append(offset + np.searchsorted(needed, each))
             frames.append(source.read(needed, frame_format.size))
             if view:

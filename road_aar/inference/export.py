@@ -1,4 +1,4 @@
-"""A saved model for other runtimes: ONNX or `torch.export`, from uint8 frames to probabilities."""
+"""Exporting a saved model to ONNX or `torch.export`, as a network from uint8 frames to probabilities."""
 
 import json
 import logging
@@ -25,43 +25,51 @@ Runner = Callable[[np.ndarray], np.ndarray]
 
 
 class _FramesToScores(nn.Module):
+    """The exported network. It maps uint8 frames, (clips, T, H, W, 3), to probabilities, (clips, classes)."""
+
     def __init__(self, model: VideoModel) -> None:
         super().__init__()
-        self.trunk, self.rest = folded(model.trunk, model.backbone), TailAndHead(model)
+        self.trunk, self.tail_and_head = folded(model.trunk, model.backbone), TailAndHead(model)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.rest(self.trunk(frames))
+        return self.tail_and_head(self.trunk(frames))
 
 
 def export(path: Path, out: Path) -> float:
-    """Write `out`, a .onnx or .pt2 file, if it gives the model's scores. Returns the largest difference."""
-    write = {".onnx": _onnx, ".pt2": _program}.get(out.suffix.lower())
+    """Export the saved model at `path` to `out`, a .onnx or .pt2 file, and return the largest error in its scores.
+
+    The file is loaded again and compared with the model on test frames. If a probability differs by more than
+    `TOLERANCE`, this raises `UserError` and does not write `out`. Track models cannot be exported.
+    """
+    write = {".onnx": _write_onnx, ".pt2": _program}.get(out.suffix.lower())
     if not write:
         raise UserError(f"--out must end in .onnx, or in .pt2 for torch.export; {out.name} does not.")
     card, model = read_card(path), load_model(path)
     if card.config.model.reads_tracks:
         raise UserError("A track model cannot be exported, since its tracker is Python code and not a network.")
-    classes, seen = card.config.classes, card.config.input
-    about = {
+    classes, input_config = card.config.classes, card.config.input
+    metadata = {
         "classes": json.dumps(classes),
         "thresholds": json.dumps([card.thresholds.get(name, DEFAULT) for name in classes]),
         "made_by": signature("export"),
-        "stretch": json.dumps(seen.stretch),
-        "crop": json.dumps(seen.frame_format.crop._asdict()),
+        "stretch": json.dumps(input_config.stretch),
+        "crop": json.dumps(input_config.frame_format.crop._asdict()),
         "seconds": json.dumps(card.lineage.seconds),
     }
-    frames = torch.randint(256, (2, seen.frames, *seen.size, 3), generator=torch.Generator().manual_seed(0)).byte()
-    with replacing(out) as partial, torch.no_grad():
-        # The exporters' warnings are about their own insides. The comparison below is what counts.
+    frames = torch.randint(
+        256, (2, input_config.frames, *input_config.size, 3), generator=torch.Generator().manual_seed(0)
+    ).byte()
+    with replacing(out) as temporary, torch.no_grad():
+        # The exporters warn only about their own internals. The comparison below checks the result.
         with warnings.catch_warnings(action="ignore"):
             program = torch.export.export(
                 _FramesToScores(model).eval(), (frames,), dynamic_shapes=[{0: torch.export.Dim("clips")}]
             )
-            run = write(program, about, partial)
-        # Other frames and another batch size than it was traced with: ramps that drift, under some noise.
+            run = write(program, metadata, temporary)
+        # The check uses other frames and another batch size than the trace did: moving gradients with some noise.
         ramps = (
-            torch.arange(seen.size[1])[:, None] * torch.tensor([1, 2, 3])
-            + 9 * torch.arange(seen.frames)[:, None, None, None]
+            torch.arange(input_config.size[1])[:, None] * torch.tensor([1, 2, 3])
+            + 9 * torch.arange(input_config.frames)[:, None, None, None]
         )
         frames = (ramps % 224 + frames[:1] // 8).byte()
         expected = model(frames).activities[:, model.own].sigmoid().numpy()
@@ -73,16 +81,18 @@ def export(path: Path, out: Path) -> float:
     return difference
 
 
-def _program(program: torch.export.ExportedProgram, about: dict[str, str], path: Path) -> Runner:
-    program.example_inputs = None  # or the file would hold the frames that it was traced with
+def _program(program: torch.export.ExportedProgram, metadata: dict[str, str], path: Path) -> Runner:
+    """Save `program` as a .pt2 file, and return a function that runs the reloaded file on frames."""
+    program.example_inputs = None  # Otherwise the file would hold the frames that it was traced with.
     with path.open("wb") as stream:
-        torch.export.save(program, stream, extra_files=about)
+        torch.export.save(program, stream, extra_files=metadata)
     with path.open("rb") as stream:
         module = torch.export.load(stream).module()
     return lambda frames: module(torch.from_numpy(frames)).numpy()
 
 
-def _onnx(program: torch.export.ExportedProgram, about: dict[str, str], path: Path) -> Runner:
+def _write_onnx(program: torch.export.ExportedProgram, metadata: dict[str, str], path: Path) -> Runner:
+    """Convert `program` to an ONNX file, and return a function that runs that file on frames in ONNX Runtime."""
     try:
         import onnxruntime
         import onnxscript  # noqa: F401
@@ -91,9 +101,9 @@ def _onnx(program: torch.export.ExportedProgram, about: dict[str, str], path: Pa
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     converted = torch.onnx.export(program, input_names=["frames"], output_names=["scores"], verbose=False)
     assert converted is not None
-    converted.model.metadata_props.update(about)
+    converted.model.metadata_props.update(metadata)
     for node in converted.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
+        node.metadata_props.clear()  # These hold stack traces, which would reveal local paths.
     path.write_bytes(converted.model_proto.SerializeToString())
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda frames: session.run(None, {"frames": frames})[0]

@@ -1,4 +1,4 @@
-"""One saved model's scores for a split. Torch is imported only when a model runs."""
+"""Scoring a dataset's split with a saved model. Torch is imported only when a model runs."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +26,11 @@ def predict(
     precision: str = "auto",
     occlusion: str | None = None,
 ) -> Scores:
+    """Run the saved model at `path` on a split, and return the scores of all its listed clips.
+
+    `sampling` chooses the windows that are averaged for each clip: `all`, `middle` or a number. `occlusion` is a key
+    of `OCCLUSIONS`, and covers parts of the frames before they are scored.
+    """
     sampling = checked_sampling(sampling)
     card, clips = read_card(path), dataset.clips(split)
     report_other_sources([card], clips)
@@ -47,7 +52,11 @@ def run_models(
     description: str,
     view: View | None = None,
 ) -> Iterator[tuple[Sequence[Clip], list[np.ndarray], str]]:
-    """Runs of clips, with each model's (clips, own classes) probabilities and the precision that was used."""
+    """Load the saved models at `paths` and score the clips with all of them, a block at a time.
+
+    Yield the block's clips, one (clips, classes) array of probabilities per model, and the precision that was used.
+    Raise `UserError` if a score is not finite. `description` labels the progress bar.
+    """
     from road_aar.inference.engine import Engine
     from road_aar.models.saved import load_model
 
@@ -60,11 +69,15 @@ def run_models(
 
 
 def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split: str) -> Scores:
-    """Scores for every listed id. A clip without frames gets each class's training frequency."""
+    """Build the `Scores` of a whole split from `rows`, which maps clip ids to a model's probabilities.
+
+    A listed clip that is not in `rows`, because it has no frames, gets each class's training frequency. The result's
+    `about` lists those clips as `filled`, and says whether the split is held out from the model.
+    """
     ids, classes = [clip.id for clip in dataset.listed(split)], list(card.config.classes)
     filled = [clip_id for clip_id in ids if clip_id not in rows]
     frequencies = card.lineage.frequencies
-    if filled and not frequencies:  # an imported checkpoint records none
+    if filled and not frequencies:  # An imported checkpoint records no frequencies.
         frequencies = dataset.labels("train", dataset.ids("train")).frequencies()
     prior = np.array([frequencies.get(name, 0) for name in classes])
     about = {
@@ -77,7 +90,10 @@ def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split
 
 
 def report_other_sources(cards: Sequence[Card], clips: Sequence[Clip]) -> None:
-    """Frames that are scaled from another stored copy are sharper or softer than those a model learned from."""
+    """Log a warning if the clips are stored at another resolution than a model's training clips were.
+
+    Frames that are scaled from another resolution are sharper or softer than those that the model learned from.
+    """
     for size, trained in sorted({(card.config.input.read_size, tuple(card.lineage.sources)) for card in cards}):
         if trained and (other := [source for source in source_sizes(clips, size) if source not in trained]):
             log.warning("The model trained on frames stored at %s; these are at %s.", listing(trained), listing(other))

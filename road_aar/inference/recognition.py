@@ -1,4 +1,4 @@
-"""What was recognised in one piece of footage. No torch."""
+"""The result of recognising activities in one piece of footage. This module does not import torch."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -12,21 +12,27 @@ from road_aar.labels.names import in_words
 
 
 class Sighting(NamedTuple):
+    """One occurrence of an activity: a time span in which its probability stays at or above the threshold."""
+
     activity: str
     start: float  # seconds
     end: float
-    score: float  # the highest among its segments
+    score: float  # the highest probability among its segments
 
     @property
     def description(self) -> str:
+        """The activity as a phrase, such as "a car turns left from the far road"."""
         return in_words(self.activity)
 
     def as_json(self, agents: list[Agent]) -> dict[str, Any]:
+        """Return a JSON-ready dict of the sighting's fields, its description, and the scores and boxes of `agents`."""
         listed = [{"score": score, "boxes": list(map(list, boxes))} for score, boxes in agents]
         return self._asdict() | {"description": self.description, "agents": listed}
 
 
 class Box(NamedTuple):
+    """A road user's bounding box at one time."""
+
     time: float  # seconds
     left: float  # pixels of the upright footage
     top: float
@@ -35,59 +41,98 @@ class Box(NamedTuple):
 
 
 class Agent(NamedTuple):
+    """A tracked road user that performs an activity."""
+
     score: float  # the probability that this road user does the activity
     boxes: list[Box]  # in order of time
 
     def box_at(self, time: float) -> np.ndarray | None:
-        """Its left, top, right and bottom, gliding from each detection to the next. None before or after its track."""
+        """Return the box at `time` as (left, top, right, bottom), interpolated linearly between detections.
+
+        Return None if `time` is before the track's first box or after its last.
+        """
         times, *sides = np.array(self.boxes).T
         if not times[0] - TIME_SLACK <= time <= times[-1] + TIME_SLACK:
             return None
         return np.array([np.interp(time, times, side) for side in sides])
 
 
-type SegmentAgents = dict[str, list[Agent]]  # by class
+type SegmentAgents = dict[str, list[Agent]]  # one segment's agents, by class name
 
 
 @dataclass
 class Recognition:
+    """The activities that a model found in one video, folder of frames or array of frames.
+
+    The footage is cut into overlapping segments, and each segment has a probability for each class. Use `scores` for
+    the footage as a whole, `sightings` for what happens when, and `agents` for who does it.
+
+    Attributes:
+        name: The path of the footage, or `array` for frames that were passed in memory.
+        classes: The class names, in the order of the columns of `timeline`.
+        segments: The start and end of each segment, in seconds, in order of time.
+        timeline: The probabilities, as an array of shape (segments, classes).
+        thresholds: For each class name, the probability from which `sightings` reports the class by default.
+        lost: The start and end, in seconds, of each damaged stretch of the footage. No segment covers these.
+        segment_agents: For each segment, its agents by class name. The list is empty without a track model.
+    """
+
     name: str
     classes: list[str]
-    segments: list[tuple[float, float]]  # start and end, in seconds
-    timeline: np.ndarray  # (segments, classes) probabilities
+    segments: list[tuple[float, float]]
+    timeline: np.ndarray
     thresholds: dict[str, float]
-    lost: list[tuple[float, float]] = field(default_factory=list)  # damaged stretches, which no segment covers
-    segment_agents: list[SegmentAgents] = field(default_factory=list)  # only from a track model
+    lost: list[tuple[float, float]] = field(default_factory=list)
+    segment_agents: list[SegmentAgents] = field(default_factory=list)
 
     @property
     def scores(self) -> dict[str, float]:
-        """Each class's probability: the highest over the segments."""
+        """The probability of each class in the whole footage, by class name: its maximum over the segments."""
         return dict(zip(self.classes, self.timeline.max(0).tolist(), strict=True))
 
     @property
     def damage(self) -> str:
-        """A message about the `lost` stretches."""
+        """A message for the user that lists the damaged stretches. It makes sense only if `lost` is not empty."""
         return f"{self.name} is cut short or damaged: {lost_stretches(self.lost)}. The rest was scored."
 
     def sightings(self, among: Collection[str] | None = None, threshold: float | None = None) -> list[Sighting]:
-        """In order of time: each run of segments in which a class reaches its threshold, or the one given."""
+        """Return the activities that occur, ordered by start time and then by descending score.
+
+        A `Sighting` is a run of consecutive segments in which one class's probability reaches its threshold. It has
+        the `activity` (a class name), a `start` and an `end` in seconds, the run's highest `score`, and a
+        `description` in words. A damaged stretch ends a run.
+
+        `among` limits the result to those class names, and names that the model lacks are ignored. `threshold`
+        replaces `thresholds` with one value for all classes.
+        """
         starts, ends = np.array(self.segments).T
         names = [name for name in self.classes if among is None or name in among]
         values = self.timeline.T[[self.classes.index(name) for name in names]]
-        least = [self.thresholds[name] if threshold is None else threshold for name in names]
-        reached = values >= np.array(least, values.dtype)[:, None]
-        number, first, last, peak = runs(values, reached, following(starts, ends))
-        rows = zip(number, starts[first].tolist(), ends[last].tolist(), values[number, peak].tolist(), strict=True)
+        thresholds = [self.thresholds[name] if threshold is None else threshold for name in names]
+        reached = values >= np.array(thresholds, values.dtype)[:, None]
+        class_index, first, last, peak = runs(values, reached, following(starts, ends))
+        rows = zip(
+            class_index, starts[first].tolist(), ends[last].tolist(), values[class_index, peak].tolist(), strict=True
+        )
         found = [Sighting(names[each], *row) for each, *row in rows]
         return sorted(found, key=lambda each: (each.start, -each.score))
 
     def agents(self, sighting: Sighting) -> list[Agent]:
-        """Who does it, the surest first. Empty without a track model."""
+        """Return the road users that perform the activity of `sighting`, the most probable first.
+
+        Each `Agent` has a `score` and its `boxes` in order of time. A box is (time, left, top, right, bottom), in
+        seconds and in pixels of the upright footage. The list is empty without a track model.
+        """
         pairs = zip(self.segments, self.segment_agents, strict=False)
-        within = (by_class for (start, end), by_class in pairs if sighting.start <= start and end <= sighting.end)
-        return joined_agents(sighting.activity, within)
+        in_sighting = (by_class for (start, end), by_class in pairs if sighting.start <= start and end <= sighting.end)
+        return joined_agents(sighting.activity, in_sighting)
 
     def as_json(self, sightings: list[Sighting]) -> dict[str, Any]:
+        """Return the result as a JSON-ready dict, as `recognize --json` gives it for each input.
+
+        The keys are `input` (the name), `scores`, `activities` (the given `sightings`, each with its agents),
+        `lost`, and `timeline` (each segment's start, end and scores).
+        """
         return {
             "input": self.name,
             "scores": self.scores,
@@ -101,31 +146,35 @@ class Recognition:
 
 
 def following(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Which segments continue the one before them, without a gap."""
+    """Return a mask, (segments,), of the segments that overlap or touch the previous one. The first is False."""
     follows = np.zeros(len(starts), bool)
     follows[1:] = starts[1:] <= ends[:-1]
     return follows
 
 
 def runs(values: np.ndarray, reached: np.ndarray, follows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each run of segments that are `reached`: its class, and its first, last and highest segment.
+    """Find the runs of consecutive segments in which a class reaches its threshold.
 
-    `values` and `reached` are (classes, segments). `follows` says which segments continue the one before them.
+    `values` holds the scores and `reached` marks those that reach the threshold. Both are (classes, segments).
+    `follows`, (segments,), marks the segments that continue the previous one without a gap.
+
+    Return four index arrays with one entry per run: its class, and its first, last and highest-scoring segment.
     """
     chosen = np.flatnonzero(reached)
-    number, segment = np.divmod(chosen, reached.shape[1])
+    class_index, segment = np.divmod(chosen, reached.shape[1])
     is_first = (np.diff(chosen, prepend=-2) > 1) | ~follows[segment]
-    by_run_and_value = np.lexsort((-values[number, segment], is_first.cumsum()))
-    return number[is_first], segment[is_first], segment[np.roll(is_first, -1)], segment[by_run_and_value[is_first]]
+    by_run_and_value = np.lexsort((-values[class_index, segment], is_first.cumsum()))
+    return class_index[is_first], segment[is_first], segment[np.roll(is_first, -1)], segment[by_run_and_value[is_first]]
 
 
-def joined_agents(activity: str, of_segments: Iterable[SegmentAgents]) -> list[Agent]:
-    """An activity's agents over some segments, the surest first.
+def joined_agents(activity: str, segment_agents: Iterable[SegmentAgents]) -> list[Agent]:
+    """Merge an activity's agents across segments, and return them with the most probable first.
 
-    Tracks that share a box are one agent. A track of one or two boxes is left out, if there is a longer one.
+    Tracks that share a box become one agent, which keeps their highest score. Agents with only one or two boxes are
+    dropped, unless there is no longer one.
     """
     found: list[Agent] = []
-    for agent in (each for by_class in of_segments for each in by_class.get(activity, ())):
+    for agent in (each for by_class in segment_agents for each in by_class.get(activity, ())):
         same = [agent, *(each for each in found if not set(each.boxes).isdisjoint(agent.boxes))]
         by_time = {box.time: box for each in same for box in each.boxes}
         found = [each for each in found if each not in same]
@@ -134,6 +183,6 @@ def joined_agents(activity: str, of_segments: Iterable[SegmentAgents]) -> list[A
 
 
 def clock(seconds: float) -> str:
-    """Such as 1:05.3."""
+    """Format a time as minutes and seconds with one decimal, such as `1:05.3`."""
     minutes, tenths = divmod(round(seconds * 10), 600)
     return f"{minutes}:{tenths / 10:04.1f}"

@@ -1,4 +1,4 @@
-"""Cutting footage into overlapping segments of some seconds, and streaming their frames."""
+"""Cutting footage into overlapping segments of a few seconds, and streaming their frames."""
 
 import math
 from collections.abc import Generator, Mapping, Sequence
@@ -17,29 +17,37 @@ from road_aar.data.readers.frames import Size
 from road_aar.data.windows import windows
 from road_aar.inference.engine import Decoded
 
-# Frames are taken on this grid of seconds, where copies of a video at 10, 20, 30 and 60 a second show the same.
+# Frame times are snapped to multiples of this many seconds. At those times, copies of a video at 10, 20, 30 and 60
+# frames per second all show the same picture.
 _GRID = 0.1
 
 
 class Segment(NamedTuple):
+    """A time span of footage that is scored as one clip, with its start and end in seconds."""
+
     start: float
     end: float
 
 
 def segments(duration: float, seconds: float) -> list[Segment]:
-    """Each overlaps the one before by half. The last ends with the footage."""
+    """Cut `duration` seconds of footage into segments that are `seconds` long and overlap by half.
+
+    The last segment is moved back so that it ends with the footage, to within 0.1 s. Footage that is no longer than
+    `seconds` gives a single segment.
+    """
     if duration <= seconds + 2e-3:
         return [Segment(0.0, round(duration, 3))]
-    # Copies at different rates differ in where their last frame ends, by less than a step of the grid.
+    # The last start is snapped to the grid, since copies at other frame rates differ in duration by less than a step.
     last = np.floor((duration - seconds - 2e-3) / _GRID) * _GRID
     starts = [*np.arange(0, last - 1e-6, seconds / 2), last]
     return [Segment(round(float(start), 3), round(float(start + seconds), 3)) for start in starts]
 
 
 def sound_segments(source: Source, seconds: float) -> list[Segment]:
-    """The segments that touch no lost stretch, and beside each such stretch one that reaches up to it.
+    """Return the segments that cover the undamaged parts of `source`, in order of time.
 
-    A sound part that is shorter than a segment is one of its own, unless it is under half as long.
+    They are the regular segments that avoid every lost stretch, plus one at each end of each undamaged part. An
+    undamaged part that is shorter than `seconds` becomes one short segment, or none if it is under half as long.
     """
     whole = segments(float(source.times[-1]), seconds)
     if not source.lost:
@@ -58,16 +66,19 @@ def sound_segments(source: Source, seconds: float) -> list[Segment]:
 
 
 def positions(source: Source, segment: Segment, seconds: float, length: WindowLength, sampling: str) -> np.ndarray:
-    """The segment's windows, (windows, length). Footage of one segment is a clip, as in `predict`.
+    """Return the frame indices of the segment's windows, as an array of shape (windows, frames).
 
-    A spread window is always taken by time, so that it does not depend on the frame rate.
+    Undamaged footage that fits into one segment is sampled as `predict` samples a clip, according to `sampling`.
+    Otherwise there is one window, evenly spaced in time. A window with `length.spread` is always sampled by time, so
+    that it does not depend on the frame rate.
     """
     if source.times[-1] <= seconds + 2e-3 and not source.lost and not length.spread:
         return windows(len(source), length, sampling)
     is_short = segment.end - segment.start < seconds - 2e-3
     step = (segment.end - segment.start if is_short else seconds) / length.frames
     start = segment.start
-    if length.spread and not is_short:  # segments that overlap then share their frames, the last one too
+    if length.spread and not is_short:
+        # Snapping the start to a multiple of the step lets overlapping segments share frames, including the last one.
         start = math.ceil(start / step - 0.5) * step
     times = start + step * (np.arange(length.frames) + 0.5)
     return shown_at(source, np.floor(times / _GRID + 1e-2) * _GRID if step >= _GRID else times)[None]
@@ -80,11 +91,17 @@ def decoded_blocks(
     lengths: Mapping[FrameFormat, set[WindowLength]],
     sampling: str,
 ) -> Generator[Decoded]:
-    """Decodes each frame once, one block ahead, and holds only those that a later block needs."""
+    """Yield the decoded frames and window indices of each block of segments, in the form that `Engine.run` takes.
+
+    A background thread decodes one block ahead. Each frame is decoded once per frame format, and is kept only while
+    a later block may need it.
+    """
     with ExitStack() as stack:
         streams = {
-            key: stack.enter_context(closing(_blocks(clip.source(*key), key.size, blocks, seconds, of_size, sampling)))
-            for key, of_size in lengths.items()
+            key: stack.enter_context(
+                closing(_stream_blocks(clip.source(*key), key.size, blocks, seconds, window_lengths, sampling))
+            )
+            for key, window_lengths in lengths.items()
         }
         pool = stack.enter_context(ThreadPoolExecutor(1))
 
@@ -92,14 +109,14 @@ def decoded_blocks(
             return {key: next(stream) for key, stream in streams.items()}
 
         ahead = pool.submit(decode)
-        for left in reversed(range(len(blocks))):
+        for remaining in reversed(range(len(blocks))):
             decoded = ahead.result()
-            if left:
+            if remaining:
                 ahead = pool.submit(decode)
             yield decoded
 
 
-def _blocks(
+def _stream_blocks(
     source: Source,
     size: Size,
     blocks: Sequence[Sequence[Segment]],
@@ -107,17 +124,25 @@ def _blocks(
     lengths: set[WindowLength],
     sampling: str,
 ) -> Generator[tuple[torch.Tensor, dict[WindowLength, list[np.ndarray]]]]:
-    chosen = [
-        {n: [positions(source, each, seconds, n, sampling) for each in block] for n in lengths} for block in blocks
+    """Stream `source` once at one size, and yield each block's frames with its windows' indices into them.
+
+    The frames are (frames, height, width, 3). The indices are one (windows, length) array per segment, grouped by
+    window length.
+    """
+    block_windows = [
+        {length: [positions(source, each, seconds, length, sampling) for each in block] for length in lengths}
+        for block in blocks
     ]
-    needed = [np.unique(np.concatenate([each.ravel() for part in block.values() for each in part])) for block in chosen]
+    needed = [
+        np.unique(np.concatenate([each.ravel() for part in block.values() for each in part])) for block in block_windows
+    ]
     order = np.unique(np.concatenate(needed)).tolist()
-    held: dict[int, np.ndarray] = {}
+    buffered: dict[int, np.ndarray] = {}
     with closing(source.stream(order, size)) as frames:
-        coming = zip(order, frames, strict=True)
-        for block, wanted in zip(chosen, needed, strict=True):
-            held = {position: frame for position, frame in held.items() if position >= wanted[0]}
-            while wanted[-1] not in held:
-                held.update([next(coming)])
-            stacked = torch.from_numpy(np.stack([held[position] for position in wanted]))
-            yield stacked, {n: [np.searchsorted(wanted, each) for each in part] for n, part in block.items()}
+        incoming = zip(order, frames, strict=True)
+        for block, wanted in zip(block_windows, needed, strict=True):
+            buffered = {position: frame for position, frame in buffered.items() if position >= wanted[0]}
+            while wanted[-1] not in buffered:
+                buffered.update([next(incoming)])
+            stacked = torch.from_numpy(np.stack([buffered[position] for position in wanted]))
+            yield stacked, {length: [np.searchsorted(wanted, each) for each in part] for length, part in block.items()}

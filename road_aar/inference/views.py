@@ -1,4 +1,4 @@
-"""Changes to clips before they are scored. No torch, until one is made."""
+"""Test-time occlusion of clips before they are scored. Torch is imported only when an occlusion is requested."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from road_aar.data.clips import Clip
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Changes the frames, (frames, height, width, 3), of the clip with this id in place. It is also given how far
-# through the clip each frame is, from 0 to 1.
+# A view alters one clip's frames in place. It takes the clip's id, the frames, (frames, height, width, 3), and each
+# frame's relative position in the clip, from 0 to 1.
 View = Callable[[str, "Tensor", np.ndarray], None]
 
 OCCLUSIONS = {
@@ -21,14 +21,17 @@ OCCLUSIONS = {
     "polygons": AugmentConfig(flip=0, cutout=0, shapes=1, polygons=True),
     "cutout": AugmentConfig(flip=0, cutout=1),
 }
-_TEST_SEED = 2**32  # which no training has
+_TEST_SEED = 2**32  # This lies outside the range of training seeds.
 
 
 def occluded(kind: str | None, clips: Sequence[Clip]) -> View | None:
-    """The occluders follow from a clip's id, so every model meets the same ones."""
+    """Return a function that occludes a clip's frames in place, or None if no `kind` is given.
+
+    `kind` is a key of `OCCLUSIONS`. The occluders are seeded by the clip's id, so every model sees the same ones.
+    """
     if not kind:
         return None
     from road_aar.augment.policy import AugmentedView, Policy
 
-    places = {clip.id: zlib.crc32(ascii(clip.id).encode()) for clip in clips}
-    return AugmentedView(Policy(Config(augment=OCCLUSIONS[kind])), _TEST_SEED, 0, places)
+    clip_seeds = {clip.id: zlib.crc32(ascii(clip.id).encode()) for clip in clips}
+    return AugmentedView(Policy(Config(augment=OCCLUSIONS[kind])), _TEST_SEED, 0, clip_seeds)
