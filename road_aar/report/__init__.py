@@ -1,1 +1,1 @@
-"""Things to look at: the HTML report, the attention video and previews."""
+"""Output for people to read: the HTML report, the attention video, previews and model cards."""

@@ -1,4 +1,4 @@
-"""A video of where the model looks: each recognised activity's attention or agents, in its own colour."""
+"""The attention video, which draws each recognised activity's attention map or agents in its own colour."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -26,15 +26,19 @@ from road_aar.runtime import devices
 from road_aar.runtime.progress import progress
 from road_aar.storage.outputs import signature
 
-_WIDTH, _FPS, _LINE = 768, 10, 22
+_WIDTH, _FPS, _LINE_HEIGHT = 768, 10, 22
 
 
 def write_attention(
     model_set: ModelSet, seconds: float, clip: Clip, result: Recognition, sightings: Sequence[Sighting], out: Path
 ) -> None:
-    """In an ensemble, each class's attention is that of the first pixel model that has the class."""
+    """Write a video of `clip` to `out`, overlaid with the attention maps and agents' boxes of the `sightings`.
+
+    `seconds` is the segment length with which `result` was scored. In an ensemble, a class's attention comes from
+    the first model that has the class and reads pixels rather than tracks.
+    """
     load = cache(lambda path: model_set.load(path).to(devices.device()))
-    owners = {
+    model_paths = {
         name: path
         for path, card in reversed([*zip(model_set.files.values(), model_set.cards, strict=True)])
         if not card.config.model.reads_tracks
@@ -42,13 +46,19 @@ def write_attention(
     }
     height, width = model_set.cards[0].config.input.size
     size = round(_WIDTH * height / width), _WIDTH
-    pictures = _pictures(
-        lambda name: load(owners[name]) if name in owners else None, model_set, seconds, clip, result, sightings, size
+    pictures = _video_frames(
+        lambda name: load(model_paths[name]) if name in model_paths else None,
+        model_set,
+        seconds,
+        clip,
+        result,
+        sightings,
+        size,
     )
     write_video(pictures, out, _FPS, signature("recognize"))
 
 
-def _pictures(
+def _video_frames(
     model_of: Callable[[str], VideoModel | None],
     model_set: ModelSet,
     seconds: float,
@@ -57,17 +67,22 @@ def _pictures(
     sightings: Sequence[Sighting],
     size: Size,
 ) -> Iterator[Image.Image]:
+    """Yield the frames of the attention video: the footage with its overlays, a junction map and a legend.
+
+    `model_of` returns the model whose attention is drawn for a class, or None. Damaged stretches are skipped. The
+    same image is redrawn for all frames of a segment, so use each frame before taking the next.
+    """
     _, stretch, crop = model_set.cards[0].config.input.frame_format
     source, spans = clip.source(size, stretch, crop), [Segment(*span) for span in result.segments]
     times = np.arange(max(1, round(source.times[-1] * _FPS))) / _FPS
     for start, end in source.lost:
         times = times[(times < start - TIME_SLACK) | (times >= end)]
-    # A moment is shown with the segment whose middle is nearest.
+    # Each output frame shows the results of the segment whose midpoint is nearest in time.
     middles = np.mean(spans, 1)
-    nearest, shown = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)
+    nearest, frame_indices = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)
     lengths = lengths_by_format(card.config.input for card in model_set.cards)
     with (
-        closing(source.stream(np.unique(shown).tolist(), size)) as frames,
+        closing(source.stream(np.unique(frame_indices).tolist(), size)) as frames,
         closing(decoded_blocks(clip, [[span] for span in spans], seconds, lengths, "middle")) as windows,
         progress("drawing", len(times), "frame") as bar,
     ):
@@ -76,7 +91,8 @@ def _pictures(
             scores = dict(zip(result.classes, result.timeline[number], strict=True))
             present = {each.activity: each for each in sightings if each.start <= span.start and span.end <= each.end}
             names = sorted(present, key=lambda name: -scores[name])[: len(COLOURS)]
-            colours = {name: index for name, index in colours.items() if name in names}  # each keeps its own
+            # An activity keeps its colour for as long as it stays on screen.
+            colours = {name: index for name, index in colours.items() if name in names}
             maps: dict[str, np.ndarray] = {}
             for name in names:
                 colours.setdefault(name, min(set(range(len(COLOURS))) - set(colours.values()), default=0))
@@ -87,47 +103,61 @@ def _pictures(
                     attention = model(stacked[rows[model.config.input.window][0]].to(model.own.device)).attention
                 if attention is None:
                     raise UserError(f"--attention needs a head that has attention; {model.config.head.kind} has none.")
-                of_model = [name for name in names if model_of(name) is model]
-                maps |= zip(of_model, attention[0, model.config.labels.columns(of_model)].cpu().numpy(), strict=True)
-            page = _page({name: (scores[name], colours[name]) for name in names}, size)
+                model_classes = [name for name in names if model_of(name) is model]
+                maps |= zip(
+                    model_classes, attention[0, model.config.labels.columns(model_classes)].cpu().numpy(), strict=True
+                )
+            canvas = _canvas({name: (scores[name], colours[name]) for name in names}, size)
             for index in np.flatnonzero(nearest == number):
-                if index == 0 or shown[index] != shown[index - 1]:
+                if index == 0 or frame_indices[index] != frame_indices[index - 1]:
                     frame = Image.fromarray(next(frames))
-                share = (times[index] - span.start) / (span.end - span.start)
-                page.paste(frame)
+                fraction = (times[index] - span.start) / (span.end - span.start)
+                canvas.paste(frame)
                 for name, values in maps.items():
-                    page.paste(COLOURS[colours[name]], (0, 0), _opacity(values, share, size))
-                for name, of_class in agents.items():
+                    canvas.paste(COLOURS[colours[name]], (0, 0), _opacity(values, fraction, size))
+                for name, class_agents in agents.items():
                     _draw_agents(
-                        page, of_class, source, float(source.times[shown[index]]), size, COLOURS[colours[name]]
+                        canvas,
+                        class_agents,
+                        source,
+                        float(source.times[frame_indices[index]]),
+                        size,
+                        COLOURS[colours[name]],
                     )
-                yield page
+                yield canvas
                 bar.update()
 
 
 def _draw_agents(
-    page: Image.Image, agents: list[Agent], source: Source, time: float, size: Size, colour: Colour
+    canvas: Image.Image, agents: list[Agent], source: Source, time: float, size: Size, colour: Colour
 ) -> None:
+    """Draw the outline of each agent's box at `time` on the frame, which is at the canvas's top left at `size`."""
     scale = pixel_scale(source, size)
     for agent in agents:
         if (corners := agent.box_at(time)) is not None:
             inside = scale.to_frame(corners, size).clip(0, (size[1] - 1, size[0] - 1) * 2)
-            ImageDraw.Draw(page).rectangle(inside.tolist(), outline=colour, width=2)
+            ImageDraw.Draw(canvas).rectangle(inside.tolist(), outline=colour, width=2)
 
 
-def _opacity(attention: np.ndarray, share: float, size: Size) -> Image.Image:
-    """From (T, H, W), at a share of the way through the segment."""
-    step = np.clip(share * len(attention) - 0.5, 0, len(attention) - 1)
+def _opacity(attention: np.ndarray, fraction: float, size: Size) -> Image.Image:
+    """Return a greyscale opacity mask of `size` (height, width) from an attention map of shape (T, H, W).
+
+    The map is interpolated in time at `fraction`, from 0 to 1, of the way through the segment.
+    """
+    step = np.clip(fraction * len(attention) - 0.5, 0, len(attention) - 1)
     values = np.tensordot(np.maximum(0, 1 - abs(np.arange(len(attention)) - step)), attention, 1) / attention.max()
     return Image.fromarray((190 * values).astype(np.uint8)).resize(size[::-1], Image.Resampling.BICUBIC)
 
 
-def _page(legend: dict[str, tuple[float, int]], size: Size) -> Image.Image:
-    """Room for the frame, the map beside it, and the legend below in two columns."""
+def _canvas(legend: dict[str, tuple[float, int]], size: Size) -> Image.Image:
+    """Return an image with room for a frame of `size`, the junction map beside it and a two-column legend below.
+
+    `legend` maps each activity to its score and its index in `COLOURS`.
+    """
     height, width = size
-    page = Image.new("RGB", (width + height, height + _LINE * len(COLOURS) // 2 + 8), (24, 26, 30))
-    page.paste(draw_crossroads([(name, COLOURS[index]) for name, (_, index) in legend.items()], height), (width, 0))
+    canvas = Image.new("RGB", (width + height, height + _LINE_HEIGHT * len(COLOURS) // 2 + 8), (24, 26, 30))
+    canvas.paste(draw_crossroads([(name, COLOURS[index]) for name, (_, index) in legend.items()], height), (width, 0))
     for name, (score, index) in legend.items():
-        place = 8 + index % 2 * page.width // 2, height + 6 + index // 2 * _LINE
-        ImageDraw.Draw(page).text(place, f"{score:.2f}  {in_words(name)}", COLOURS[index], ImageFont.load_default(14))
-    return page
+        place = 8 + index % 2 * canvas.width // 2, height + 6 + index // 2 * _LINE_HEIGHT
+        ImageDraw.Draw(canvas).text(place, f"{score:.2f}  {in_words(name)}", COLOURS[index], ImageFont.load_default(14))
+    return canvas

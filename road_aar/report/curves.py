@@ -1,4 +1,4 @@
-"""Training curves."""
+"""Plotting training curves."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,10 @@ from matplotlib.ticker import MaxNLocator
 
 
 def draw_curves(histories: Mapping[str, Sequence[dict[str, Any]]]) -> bytes:
-    """A PNG of each run's loss and val mAP by epoch."""
+    """Plot each run's loss and val mAP by epoch, and return the figure as PNG bytes.
+
+    `histories` maps each run's name to its rows of metrics, one per epoch.
+    """
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure((11, 3.6), layout="constrained")
         for axes, key in zip(figure.subplots(1, 2), ("loss", "val_mAP"), strict=True):

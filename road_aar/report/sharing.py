@@ -1,4 +1,4 @@
-"""A folder that is ready to upload to the Hugging Face hub: a saved model and its model card."""
+"""Preparing a folder for upload to the Hugging Face hub, with a saved model and its model card."""
 
 import re
 import shlex
@@ -29,22 +29,27 @@ _CARD = "README.md"
 def write_shared_folder(
     model: Path, out: Path, name: str, dataset: Dataset | None, split: str | None, precision: str
 ) -> None:
-    """`name` is the model's `owner/name` on the hub. With a dataset, the card has the model's scores on a split."""
+    """Write a copy of the saved `model` and a model card into the folder `out`. Nothing is uploaded.
+
+    `name` is the model's `owner/name` on the hub. With a `dataset`, the model is evaluated on `split`, by default
+    the dataset's scoring split, and the card reports the result.
+    """
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", name, re.ASCII):
         raise UserError(f"--name must be owner/name, in letters, digits, '.', '_' and '-'; {name} is not.")
     card = read_card(model)
     tensors = read_weights(model, card)
-    _require_own_folder(out, model)
+    _require_dedicated_folder(out, model)
     content: dict[str, Any] = {"training_data": _training_data(card, dataset)}
     if dataset:
         split = split or dataset.scoring_split
         dataset.label_file(split)
         result = compare([predict(model, dataset, split, precision=precision)], dataset, split)[0]
-        # The caveat for clips without frames lists their ids, which may be paths.
+        # The usual caveat about clips without frames lists their ids, which may be private paths, so it is replaced.
         notes = caveats(result | {"filled": []})
-        notes += [f"{len(result['filled'])} clips lacked frames, and got a constant score."] * bool(result["filled"])
+        if result["filled"]:
+            notes.append(f"{len(result['filled'])} clips lacked frames, and got a constant score.")
         keys = [key for key in result if key.startswith("mAP")]
-        content |= {"result": result, "keys": keys, "caveats": notes, "scored_on": _title(dataset)}
+        content |= {"result": result, "keys": keys, "caveats": notes, "scored_on": _dataset_title(dataset)}
     files = [origin for origin in dict.fromkeys(card.plugins.values()) if origin.endswith(".py")]
     write_bytes(out / SHARED_MODEL, safetensors.torch.save(tensors, replace(card, made_by="share").metadata()))
     text = filled_template(
@@ -64,8 +69,11 @@ def write_shared_folder(
     write_bytes(out / _CARD, outputs.with_checksum(text.encode(errors="replace")))
 
 
-def _require_own_folder(out: Path, model: Path) -> None:
-    """All that the folder holds will be uploaded, so it may hold nothing else."""
+def _require_dedicated_folder(out: Path, model: Path) -> None:
+    """Raise `UserError` if `out` is not writable, or holds anything but a replaceable shared model and its card.
+
+    The whole folder will be uploaded, so it must hold nothing else. Hidden files are allowed.
+    """
     require_writable(out)
     if any(path.name not in (SHARED_MODEL, _CARD) and not path.name.startswith(".") for path in out.iterdir()):
         raise UserError(f"{out} holds other files than a shared model. Choose another --out.")
@@ -74,15 +82,19 @@ def _require_own_folder(out: Path, model: Path) -> None:
 
 
 def _training_data(card: Card, dataset: Dataset | None) -> str:
-    """A model records its clips' content and not their dataset's name, so that is known only if `dataset` has them."""
+    """Return the phrase that names the model's training data in its card.
+
+    A model records fingerprints of its clips and not their dataset's name. The name is therefore known only if the
+    train split of `dataset` holds clips that the model has seen.
+    """
     if (
         dataset
         and dataset.has_split("train")
         and card.lineage.has_seen("train", dataset.ids("train"), dataset.footage("train"))
     ):
-        return _title(dataset)
+        return _dataset_title(dataset)
     return "synthetic scenes" if card.lineage.synthetic else "a dataset that the model does not name"
 
 
-def _title(dataset: Dataset) -> str:
+def _dataset_title(dataset: Dataset) -> str:
     return "synthetic scenes" if dataset.synthetic else dataset.title
