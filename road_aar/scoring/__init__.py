@@ -1,1 +1,1 @@
-"""Scores files, metrics and the submission. No torch."""
+"""Scores files, metrics and the challenge's submission. This package does not import torch."""

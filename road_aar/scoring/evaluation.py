@@ -1,4 +1,4 @@
-"""Scores files against a dataset's labels: side by side, or one for each fold."""
+"""Evaluating several scores files against a dataset's labels, either side by side or one for each fold."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,12 @@ from road_aar.scoring.scores import Scores
 
 
 def compare(files: Sequence[Scores], dataset: Dataset, split: str) -> list[dict[str, Any]]:
-    """Each one's metrics on the classes that all have, with its `interval` and its `difference` from the first."""
+    """Evaluate each of `files` on the classes that all of them share with the dataset, and return a dict for each.
+
+    A dict has the metrics of `evaluate`, the `file` name, the mAP's 95% `interval`, and the `unlabelled_classes`
+    that the dataset lacks. Each but the first also has the `difference` of its mAP from the first's, and a paired
+    `difference_interval`.
+    """
     labelled = dataset.label_space.classes
     classes = [name for name in labelled if all(name in scores.classes for scores in files)]
     if not classes:
@@ -43,35 +48,42 @@ def compare(files: Sequence[Scores], dataset: Dataset, split: str) -> list[dict[
 
 
 def evaluate_folds(files: Sequence[Scores], folds: Mapping[str, Dataset], split: str) -> dict[str, Any]:
-    """As `over_folds`, for one file of each fold. A file's clip ids say which fold it is of."""
+    """Evaluate one scores file on each fold. Return the mean mAPs, with each fold's own metrics under `folds`.
+
+    Files are matched to folds by their clip ids. Raise `UserError` unless there is exactly one file for each fold.
+    """
     results = {}
     for fold, dataset in folds.items():
         ids = set(dataset.ids(split))
-        of_fold = [scores for scores in files if set(scores.ids) == ids]
-        if len(of_fold) != 1 or len(files) != len(folds):
+        fold_scores = [scores for scores in files if set(scores.ids) == ids]
+        if len(fold_scores) != 1 or len(files) != len(folds):
             raise UserError(
-                f"The mean over folds needs {len(folds)} scores files, one for each fold; {len(of_fold)} of these "
+                f"The mean over folds needs {len(folds)} scores files, one for each fold; {len(fold_scores)} of these "
                 f"{len(files)} have the {split} clips of {fold}. To score one fold, pass --fold."
             )
-        results[fold] = compare(of_fold, dataset, split)[0]
+        results[fold] = compare(fold_scores, dataset, split)[0]
     return over_folds(results)
 
 
 def over_folds(results: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-    """The mean over the folds of each mAP, and under `folds`, each fold's own metrics."""
+    """Return the mean over the folds of each mAP in `results`, with each fold's own metrics under `folds`."""
     keys = [key for key in next(iter(results.values())) if key.startswith("mAP")]
     return {key: mean_of([result[key] for result in results.values()]) for key in keys} | {"folds": dict(results)}
 
 
 def beside_published(results: Sequence[dict[str, Any]], dataset: Dataset, split: str) -> Published | None:
-    """The user's results, and under them those that papers report for the split. None if there is nothing to say."""
+    """Return a table of the user's `results`, followed by the results that papers report for the split.
+
+    Return None if the dataset knows of no published results. If the results are not comparable, as when the scores
+    cover only some classes, the table is empty and has a note that says why.
+    """
     published = dataset.published_results(split)
     if not published or not published.results:
         return published
     if len(results[0]["AP"]) < len(dataset.label_space.classes):
         return Published([], "Published results are on all classes, and these scores are on some.")
-    own = [
+    user_results = [
         PublishedResult(each["file"], {key: each[key] for key in each if key.startswith("mAP")}, "yours")
         for each in results
     ]
-    return published._replace(results=[*own, *published.results])
+    return published._replace(results=[*user_results, *published.results])

@@ -1,4 +1,4 @@
-"""AP over events in time, and false alarms. An event is a stretch of a recording in which a class happens."""
+"""Average precision for locating events in time. An event is a span of a recording in which a class occurs."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,18 +10,20 @@ from road_aar.data.readers.base import TIME_SLACK
 
 type Span = tuple[float, float]  # start and end, in seconds
 
-OVERLAPS = (0.1, 0.3, 0.5)  # intersection over union in time, which a detection needs to match an event
+OVERLAPS = (0.1, 0.3, 0.5)  # thresholds of temporal IoU, from which a detection matches an event
 
 
 class Detection(NamedTuple):
+    """A predicted event of one class, with its score and its start and end in seconds."""
+
     score: float
-    stretch: int  # of labelled time
+    stretch: int  # the index of the stretch of labelled time that it lies in
     start: float
     end: float
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """Spans that overlap or touch become one."""
+    """Return the spans in order of time, with those that overlap or touch merged into one."""
     found: list[Span] = []
     for start, end in sorted(spans):
         if found and start <= found[-1][1] + TIME_SLACK:
@@ -32,9 +34,11 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def peaks(values: np.ndarray, follows: np.ndarray) -> list[tuple[float, int, int]]:
-    """The score, first and last segment of each peak, which reaches as far as the scores stay over half its height.
+    """Find the peaks in one class's scores, and return each as (score, first segment, last segment), highest first.
 
-    Unlike the runs over a threshold, peaks can be ranked. One whose reach meets a higher peak's is a part of that.
+    `values` holds a score per segment, and `follows` marks the segments that continue the previous one without a
+    gap. A peak extends for as long as the scores stay at or above half of its height. If it then meets a higher
+    peak, it counts as a part of that one. Unlike runs above a threshold, peaks can be ranked, which AP needs.
     """
     is_taken, found = np.zeros(len(values), bool), []
     for peak in np.argsort(-values, kind="stable").tolist():
@@ -52,14 +56,19 @@ def peaks(values: np.ndarray, follows: np.ndarray) -> list[tuple[float, int, int
 
 
 def event_precision(detections: Sequence[Detection], events: Sequence[Sequence[Span]], overlap: float) -> float | None:
-    """One class's AP. `events` are those of each stretch. Each detection takes its best free event, surest first."""
-    free, total, is_right = [list(each) for each in events], sum(map(len, events)), []
+    """Return one class's average precision over events, or None if the class has no events.
+
+    `events` lists the true events of each stretch of labelled time. In order of descending score, each detection
+    takes the unmatched event of its stretch with the highest temporal IoU, if that IoU reaches `overlap`. Events
+    that stay unmatched lower the AP.
+    """
+    unmatched, total, is_match = [list(each) for each in events], sum(map(len, events)), []
     ranked = sorted(detections, reverse=True)
     for _, stretch, start, end in ranked:
-        shares = [(min(end, b) - max(start, a)) / (max(end, b) - min(start, a)) for a, b in free[stretch]]
-        is_right.append(max(shares, default=0) >= overlap - 1e-9)
-        if is_right[-1]:
-            del free[stretch][int(np.argmax(shares))]
-    if not any(is_right):
+        ious = [(min(end, b) - max(start, a)) / (max(end, b) - min(start, a)) for a, b in unmatched[stretch]]
+        is_match.append(max(ious, default=0) >= overlap - 1e-9)
+        if is_match[-1]:
+            del unmatched[stretch][int(np.argmax(ious))]
+    if not any(is_match):
         return 0.0 if total else None
-    return float(average_precision_score(is_right, [each.score for each in ranked]) * sum(is_right) / total)
+    return float(average_precision_score(is_match, [each.score for each in ranked]) * sum(is_match) / total)

@@ -11,8 +11,9 @@ from road_aar.scoring.scores import Scores
 
 
 def average_precisions(truth: np.ndarray, scores: np.ndarray) -> list[float | None]:
-    """For each column of (clips, classes). A class without a positive has none."""
-    from sklearn.metrics import average_precision_score  # half a second, which commands without metrics are spared
+    """Return the AP of each class, from arrays of shape (clips, classes). A class without a positive gets None."""
+    # The import takes half a second, which commands that compute no metrics should not pay.
+    from sklearn.metrics import average_precision_score
 
     return [
         float(average_precision_score(labels, values)) if labels.any() else None
@@ -21,24 +22,34 @@ def average_precisions(truth: np.ndarray, scores: np.ndarray) -> list[float | No
 
 
 def mean_of(values: Sequence[float | None]) -> float | None:
+    """Return the mean of the values that are not None, or None if there are no such values."""
     defined = [value for value in values if value is not None]
     return float(np.mean(defined)) if defined else None
 
 
 def mean_average_precision(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    """Return the mean AP of the classes that have a positive, or None if no class has one.
+
+    `truth` and `scores` are (clips, classes).
+    """
     return mean_of(average_precisions(truth, scores))
 
 
 def truth_and_scores(
     scores: Scores, classes: Sequence[str], dataset: Dataset, split: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The labels and the scores of the split's labelled clips, each (clips, classes)."""
+    """Return the labels and the scores of the split's labelled clips, as aligned (clips, classes) arrays."""
     ids = dataset.labelled_ids(split)
     return dataset.labels(split, ids).of(classes), scores.table(ids, classes, dataset.ids(split))
 
 
 def evaluate(scores: Scores, dataset: Dataset, split: str) -> dict[str, Any]:
-    """mAP over the classes in `scores`, each agent's mAP and each class's AP, with what they rest on."""
+    """Return a dict of metrics for `scores` on the split's labelled clips, over the classes in `scores`.
+
+    It holds the `mAP`, a `mAP@<agent>` for each type of agent, each class's `AP`, and any metrics of the dataset's
+    own. It also records what they were computed from, such as the number of clips, the label file, and whether the
+    clips were held out. Raise `UserError` if no class has a positive.
+    """
     label_space, ids, label_file = dataset.label_space, dataset.labelled_ids(split), dataset.label_file(split)
     truth, values = truth_and_scores(scores, scores.classes, dataset, split)
     if not truth.any():
@@ -64,7 +75,10 @@ def evaluate(scores: Scores, dataset: Dataset, split: str) -> dict[str, Any]:
 
 
 def caveats(about: dict[str, Any]) -> list[str]:
-    """What a reader of these scores or metrics must know."""
+    """Return the warnings to show beside a result, such as that its clips are synthetic or were not held out.
+
+    `about` is a dict of metrics, or the `about` of a `Scores`. Each warning is one line of text.
+    """
     lines = []
     if about.get("synthetic"):
         lines.append("These are synthetic scenes; this is not a TACO result.")

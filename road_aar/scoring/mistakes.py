@@ -1,4 +1,4 @@
-"""Which activities are taken for which, and which clips go most wrong."""
+"""Error analysis: which activities are mistaken for which, and which clips have the worst errors."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,13 +10,18 @@ from road_aar.labels.factors import factors_of
 
 
 class Confusion(NamedTuple):
+    """A class that was `missed`, a class that was wrongly predicted (`claimed`) with it, and how they differ."""
+
     kind: str
     missed: str
     claimed: str
 
 
 def kind_of(missed: str, claimed: str) -> str | None:
-    """How two activities differ, if it is in one thing."""
+    """Return a phrase for the one way in which two activities differ, such as "reversed direction".
+
+    Return None if they differ in more than one way, and "another class" if either is a custom class.
+    """
     one, other = factors_of(missed), factors_of(claimed)
     if not (one and other):
         return "another class"
@@ -28,28 +33,34 @@ def kind_of(missed: str, claimed: str) -> str | None:
         return None
     if (one.origin, one.destination) == (other.destination, other.origin):
         return "reversed direction"
-    return (
-        "other destination"
-        if one.origin == other.origin
-        else "other origin"
-        if one.destination == other.destination
-        else None
-    )
+    if one.origin == other.origin:
+        return "other destination"
+    if one.destination == other.destination:
+        return "other origin"
+    return None
 
 
 def confusions(truth: np.ndarray, claimed: np.ndarray, classes: Sequence[str]) -> Counter[Confusion]:
-    """How many clips have an activity missed and a similar one wrongly claimed. Both are (clips, classes) bool."""
-    together = (truth & ~claimed).T.astype(np.float32) @ (claimed & ~truth).astype(np.float32)
+    """Count, for each pair of similar classes, the clips in which one was missed and the other wrongly predicted.
+
+    `truth` holds the labels and `claimed` the thresholded predictions. Both are boolean, (clips, classes). Two
+    classes are similar if `kind_of` names their difference.
+    """
+    pair_counts = (truth & ~claimed).T.astype(np.float32) @ (claimed & ~truth).astype(np.float32)
     return Counter(
         {
-            Confusion(kind, classes[row], classes[column]): int(together[row, column])
-            for row, column in np.argwhere(together).tolist()
+            Confusion(kind, classes[row], classes[column]): int(pair_counts[row, column])
+            for row, column in np.argwhere(pair_counts).tolist()
             if (kind := kind_of(classes[row], classes[column]))
         }
     )
 
 
 def worst_clips(truth: np.ndarray, scores: np.ndarray, claimed: np.ndarray, count: int) -> list[int]:
-    """By the sum of their mistakes, each weighted by how sure it is."""
+    """Return the row indices of up to `count` clips with the largest errors, worst first.
+
+    A clip's error is the sum of |label - score| over the classes for which the thresholded prediction, `claimed`, is
+    wrong. Clips without an error are left out. All three arrays are (clips, classes).
+    """
     errors = (np.abs(truth - scores) * (truth != claimed)).sum(1)
     return [int(row) for row in np.argsort(-errors, kind="stable")[:count] if errors[row] > 0]

@@ -1,4 +1,4 @@
-"""The mAP of a setting over several seeds, and how sure its difference from another setting is."""
+"""The mAP of a setting over several seeds, and a confidence interval for its difference from another setting."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,9 +20,11 @@ class SeedComparison:
     split: str
 
     def summary(self, seeds: Sequence[Scores], baseline: Sequence[Scores] | None = None) -> dict[str, Any]:
-        """A row of a table: the means and the spread over the seeds, and the difference from `baseline`.
+        """Return one setting's row of a results table, from its scores for each seed.
 
-        The difference is on the classes and the seeds that both have. It is None if they have no class in common.
+        The row has the mAP's mean and standard deviation over the seeds, the mean mAP by agent, and the difference
+        from `baseline` with its 95% interval. The difference uses the classes and the seeds that both settings have.
+        It is None without a baseline, or if no shared class has a positive.
         """
         results = [evaluate(scores, self.dataset, self.split) for scores in seeds]
         first, maps = results[0], [result["mAP"] for result in results]
@@ -43,6 +45,10 @@ class SeedComparison:
         }
 
     def _difference(self, seeds: Sequence[Scores], baseline: Sequence[Scores]) -> Sequence[float | None]:
+        """Return the mean difference in mAP from `baseline`, paired by seed, and the two ends of its 95% interval.
+
+        Only the shared classes count. All three values are None if none of those has a positive.
+        """
         classes = [name for name in seeds[0].classes if name in baseline[0].classes]
         if not truth_and_scores(seeds[0], classes, self.dataset, self.split)[0].any():
             return None, None, None
@@ -56,15 +62,17 @@ class SeedComparison:
 
 
 def margin_of_error(resampled: np.ndarray) -> float:
-    """Half of the 95% interval of a mean over seeds. `resampled` has a row of `resampled_maps` for each seed.
+    """Return the half-width of the 95% confidence interval of a mean over seeds.
 
-    It adds the variance between samples of clips to that between seeds. Few seeds estimate the latter badly, which
-    Student's t with Welch and Satterthwaite's degrees of freedom allows for. With one seed, only the clips count.
+    `resampled` is (seeds, 1 + resamples): for each seed, a result of `resampled_maps` or a difference of two. The
+    variance from sampling the clips is added to the variance between seeds. A few seeds estimate the latter badly,
+    so the interval uses Student's t with Welch-Satterthwaite degrees of freedom. With one seed, only the clips'
+    variance counts.
     """
     from scipy.stats import t
 
     seeds = len(resampled)
-    of_clips = np.nanvar(resampled[:, 1:].mean(0))
-    of_seeds = resampled[:, 0].var(ddof=1) / seeds if seeds > 1 else 0.0
-    freedom = (seeds - 1) * (1 + of_clips / of_seeds) ** 2 if of_seeds > 1e-18 else np.inf
-    return float(t.ppf(0.975, freedom) * np.sqrt(of_clips + of_seeds))
+    clip_variance = np.nanvar(resampled[:, 1:].mean(0))
+    seed_variance = resampled[:, 0].var(ddof=1) / seeds if seeds > 1 else 0.0
+    degrees_of_freedom = (seeds - 1) * (1 + clip_variance / seed_variance) ** 2 if seed_variance > 1e-18 else np.inf
+    return float(t.ppf(0.975, degrees_of_freedom) * np.sqrt(clip_variance + seed_variance))

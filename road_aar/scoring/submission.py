@@ -21,17 +21,22 @@ MEMBER = "prediction_results.pkl"
 
 
 class _PortablePickler(pickle.Pickler):
-    """NumPy 2 pickles arrays through `numpy._core`, which the scorer's NumPy may lack. `numpy.array` is in all."""
+    """A pickler whose arrays can be loaded by any version of NumPy.
+
+    NumPy 2 pickles arrays through `numpy._core`, which the NumPy of the challenge's scorer may lack. Every version
+    has `numpy.array`.
+    """
 
     def reducer_override(self, value: Any) -> Any:
+        """Pickle an array as a call of `numpy.array` on a list, in float32. Other values are pickled as usual."""
         return (np.array, (value.tolist(), "float32")) if isinstance(value, np.ndarray) else NotImplemented
 
 
 def write_submission(scores: Scores, ids: Sequence[str], labelled: Collection[str], path: Path) -> None:
-    """Write the zip for exactly `ids`, then read it back and check it.
+    """Write the challenge's submission zip for exactly the clips in `ids`, then read it back to check it.
 
-    The scores must have each of the challenge's classes that is `labelled`. A class that the dataset never labels
-    has no score, and gets its training frequency, 0.
+    `labelled` names the classes that the dataset labels, and `scores` must have each challenge class among them. A
+    class that is neither labelled nor scored gets 0, which is its training frequency.
     """
     scored = [name for name in CLASSES if name in labelled or name in scores.classes]
     if not scored:

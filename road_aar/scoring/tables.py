@@ -1,4 +1,4 @@
-"""Tables of results as CSV, Markdown and LaTeX. A user's text stays text in each."""
+"""Formatting tables of results as CSV, Markdown, LaTeX and plain text. A user's text is escaped in each format."""
 
 import csv
 import io
@@ -8,17 +8,18 @@ from typing import Any
 
 from tabulate import tabulate
 
-type Row = Mapping[str, Any]  # a `setting`, with what `SeedComparison.summary` gives for it
+type Row = Mapping[str, Any]  # the result of `SeedComparison.summary`, plus the name of the `setting`
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
-    """Floats have six decimals, and None is an empty cell."""
+    """Return the rows as CSV text. Floats get six decimals, None becomes an empty cell, and formulas are escaped."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
     return text.getvalue()
 
 
 def as_markdown(rows: Sequence[Row], more_columns: Sequence[str] = ()) -> str:
+    """Return the results as a Markdown table. `more_columns` names further keys of the rows to show."""
     header, *cells = _cells(rows, more_columns)
     for row in cells:
         row[0] = markdown_text(row[0])
@@ -26,27 +27,28 @@ def as_markdown(rows: Sequence[Row], more_columns: Sequence[str] = ()) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """On one line, with a backslash before each character that Markdown would act on."""
+    """Escape `text` for Markdown: join it into one line, and put a backslash before each special character."""
     return re.sub(r"[\\`*<>\[\]|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
 
 
 def as_latex(rows: Sequence[Row]) -> str:
-    """A `tabular`, which needs the booktabs package."""
+    """Return the results as a LaTeX `tabular`, which needs the booktabs package."""
     header, *cells = _cells(rows)
     text = tabulate(cells, header, "latex_booktabs", disable_numparse=True).replace("±", r"$\pm$")
-    # After a rule or a line's end, LaTeX would take a leading bracket or star for an option of it.
+    # LaTeX would read a bracket or star at the start of a row as an option of the preceding rule or line break.
     return re.sub(r"(?m)^ ([\[*])", r" {}\1", text) + "\n"
 
 
 def as_text(rows: Sequence[Row]) -> str:
+    """Return the results as a plain-text table with aligned columns."""
     header, *cells = _cells(rows)
     return tabulate(cells, header, "plain", disable_numparse=True)
 
 
 def table_notes(rows: Sequence[Row]) -> list[str]:
-    """What a reader needs beside the table."""
+    """Return the footnotes for a table of results, which say what its figures cover and what limits them."""
     first = rows[0]
-    notes = [f"On {first['clips']} {'synthetic ' * first['synthetic']}{first['split']} clips."]
+    notes = [f"On {first['clips']} {'synthetic ' if first['synthetic'] else ''}{first['split']} clips."]
     if any(row["seeds"] > 1 for row in rows):
         notes.append("The mAP is the mean over the seeds, with its standard deviation.")
     if any(row["difference"] is not None for row in rows):
@@ -62,7 +64,7 @@ def table_notes(rows: Sequence[Row]) -> list[str]:
 
 
 def _cells(rows: Sequence[Row], more_columns: Sequence[str] = ()) -> list[list[str]]:
-    """The header, and then the rows."""
+    """Format the results as rows of strings: first the header, then one row for each setting."""
     agents = list(dict.fromkeys(key for row in rows for key in row if key.startswith("mAP@")))
     columns = [*agents, *more_columns]
     lines = [["Setting", "Seeds", "mAP", "Difference", "95% interval", *(key.removeprefix("mAP@") for key in columns)]]
@@ -79,6 +81,10 @@ def _cells(rows: Sequence[Row], more_columns: Sequence[str] = ()) -> list[list[s
 
 
 def _csv_cell(value: object) -> object:
+    """Return a value as it should be written to a CSV cell.
+
+    A float gets six decimals. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     if isinstance(value, float):
         return f"{value:.6f}"
     is_formula = isinstance(value, str) and re.match(r"\s*[=+@-]", value) and not re.fullmatch(r"-[\d.e-]+", value)
