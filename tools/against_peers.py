@@ -1,6 +1,6 @@
-"""Times `predict` and `ensemble` beside OpenVINO and ONNX Runtime, on one core and on all. See docs/speed.md.
+"""Time `predict` and `ensemble` against OpenVINO and ONNX Runtime, on one core and on all. See docs/speed.md.
 
-The contestants take turns for some rounds, and each keeps its best. All run in float32. Linux only.
+The runtimes take turns for several rounds, and the best time of each counts. All run in float32. It needs Linux.
 """
 
 import argparse
@@ -25,7 +25,10 @@ MEMBERS = EPOCHS * len(CLASS_COUNTS)
 
 
 def operations_per_second(threads: int) -> float:
-    """Of a large pointwise convolution, which is the fastest matrix product that torch has on any x86 CPU."""
+    """Measure the CPU's peak floating-point operations per second on `threads` threads.
+
+    It times a large pointwise convolution, which is the fastest matrix product that torch has on any x86 CPU.
+    """
     torch.set_num_threads(threads)
     images, weight = torch.randn(16, 512, 32, 32).to(memory_format=torch.channels_last), torch.randn(512, 512, 1, 1)
     times = []
@@ -36,29 +39,44 @@ def operations_per_second(threads: int) -> float:
     return 2 * images.numel() * len(weight) / min(times)
 
 
-def rows(bench: Bench, onnx: Path, runtimes: list[str], threads: int, works: list[str], rounds: int) -> list[list]:
+def comparison_rows(
+    bench: Bench, onnx: Path, runtimes: list[str], threads: int, works: list[str], rounds: int
+) -> list[list]:
+    """Time each command in `works` and each runtime on `threads` threads, and return one table row per command.
+
+    A row has the seconds per window that the arithmetic alone would take at the CPU's peak rate, those of each
+    runtime, those of road-aar, and road-aar's speed-up over the fastest runtime.
+    """
     clips = {"predict": max(2, 12 // bench.upsample**2), "ensemble": 2}
-    of_peers, ours = (
-        {name: [] for name in runtimes},
-        {(work, count): [] for work in works for count in (1, clips[work])},
-    )
+    peer_results = {name: [] for name in runtimes}
+    ours = {(work, count): [] for work in works for count in (1, clips[work])}
     for _ in range(rounds):
         for name in runtimes:
-            words = ["--model", onnx, "--data", bench.data.root, "--threads", threads, "--windows", 8 // bench.upsample]
-            of_peers[name].append(json.loads(measure("tools.peers", name, *words).output.splitlines()[-1]))
+            options = [
+                "--model",
+                onnx,
+                "--data",
+                bench.data.root,
+                "--threads",
+                threads,
+                "--windows",
+                8 // bench.upsample,
+            ]
+            peer_results[name].append(json.loads(measure("tools.peers", name, *options).output.splitlines()[-1]))
         for (work, count), times in ours.items():
             times.append(getattr(bench, work)(count).seconds)
-    trunk, top = operations_per_window(load_model(model_file(bench.members() / "x3d-standard-16")))
-    rate, found = operations_per_second(threads), []
+    trunk, tail_and_head = operations_per_window(load_model(model_file(bench.members() / "x3d-standard-16")))
+    rate, rows = operations_per_second(threads), []
     for work in works:
-        others = 0 if work == "predict" else MEMBERS - 1
+        extra_members = 0 if work == "predict" else MEMBERS - 1
         theirs = [
-            min(each["seconds"] + others * each["without_decoding"] for each in of_peers[name]) for name in runtimes
+            min(each["seconds"] + extra_members * each["without_decoding"] for each in peer_results[name])
+            for name in runtimes
         ]
         seconds = (min(ours[work, clips[work]]) - min(ours[work, 1])) / (clips[work] - 1) / WINDOWS
-        arithmetic = (trunk + (1 + others) * top) / rate
-        found.append([work, threads, arithmetic, *theirs, seconds, f"{min(theirs) / seconds:.2f}x"])
-    return found
+        arithmetic = (trunk + (1 + extra_members) * tail_and_head) / rate
+        rows.append([work, threads, arithmetic, *theirs, seconds, f"{min(theirs) / seconds:.2f}x"])
+    return rows
 
 
 def main() -> None:
@@ -69,15 +87,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     cores, runtimes = sorted(os.sched_getaffinity(0)), list(filter(find_spec, peers.RUNTIMES))
-    found: list[list] = [["work, s per window", "cores", "arithmetic", *runtimes, "product", "against the fastest"]]
+    rows: list[list] = [["work, s per window", "cores", "arithmetic", *runtimes, "product", "against the fastest"]]
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments.upsample, "fp32")
         onnx = peers.export(bench.weights, arguments.upsample, Path(folder) / "stock.onnx")
         bench.members()
         for threads in arguments.threads:
-            os.sched_setaffinity(0, cores[:threads])  # which the measured processes inherit
-            found += rows(bench, onnx, runtimes, threads, arguments.work, arguments.rounds)
-    print(table(found))
+            os.sched_setaffinity(0, cores[:threads])  # The measured processes inherit this affinity.
+            rows += comparison_rows(bench, onnx, runtimes, threads, arguments.work, arguments.rounds)
+    print(table(rows))
 
 
 if __name__ == "__main__":

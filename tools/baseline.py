@@ -1,8 +1,8 @@
 """The plain implementation that the benchmark measures against: what a user would otherwise write.
 
-Stock pytorchvideo X3D-M with Action-slot's head and losses, in eager float32, with PIL decoding and one full
-pass per member and window. From road-aar it takes only the import of pytorchvideo. Its modules have the
-official checkpoints' names, so the tests also use it as an independent answer.
+It is stock pytorchvideo X3D-M with Action-slot's head and losses, in eager float32, with PIL decoding and one full
+pass per member and window. From road-aar it takes only the import of pytorchvideo. Its modules have the same names
+as in the official checkpoints, so the tests also use it as an independent reference.
 """
 
 import argparse
@@ -25,6 +25,8 @@ LENGTH = 16
 
 
 class SlotAttention(nn.Module):
+    """Action-slot's single-iteration slot attention, with one slot per class and a last one for the background."""
+
     def __init__(self, slots: int, grid: tuple[int, int, int]) -> None:
         super().__init__()
         self.register_buffer("slots", torch.randn(1, slots, WIDTH))
@@ -37,6 +39,10 @@ class SlotAttention(nn.Module):
         self.pe.register_buffer("grid", torch.cat([axes, 1 - axes], -1)[None])
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the class slots, (B, slots - 1, WIDTH), and all slots' attention, (B, slots, T * H * W).
+
+        `tokens` is the feature grid, (B, T, H, W, WIDTH).
+        """
         tokens = (tokens + self.pe.embedding(self.pe.grid)).flatten(1, 3)
         tokens = self.norm_input(self.FC2(self.FC1(self.LN(tokens)).relu()))
         queries = self.to_q(self.norm_slots(self.slots.expand(len(tokens), -1, -1)))
@@ -46,6 +52,8 @@ class SlotAttention(nn.Module):
 
 
 class PlainModel(nn.Module):
+    """X3D-M with Action-slot's head. `grid` is the (T, H, W) of its features. The first three stages are frozen."""
+
     def __init__(self, weights: Path, grid: tuple[int, int, int], classes: int = 64) -> None:
         super().__init__()
         network = x3d_m(pretrained=False)
@@ -60,6 +68,10 @@ class PlainModel(nn.Module):
         self.drop = nn.Dropout(0.5)
 
     def forward(self, video: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the activity logits, (B, classes), the ego logits, (B, 4), and the attention, (B, slots, T, h, w).
+
+        `video` holds normalised frames, (B, 3, T, H, W).
+        """
         for stage in self.resnet:
             video = stage(video)
         video = self.drop(video)
@@ -71,6 +83,11 @@ class PlainModel(nn.Module):
 
 
 def loss(outputs: tuple[Tensor, Tensor, Tensor], labels: Tensor, ego: Tensor, masks: Tensor) -> Tensor:
+    """Return Action-slot's training loss for the outputs of `PlainModel`, as a scalar.
+
+    It sums the losses on the activities, the ego action, the attention of absent classes, and the background slot's
+    attention against the background `masks`.
+    """
     logits, ego_logits, attention = outputs
     maps = F.interpolate(attention.flatten(0, 1), (32, 96), mode="bilinear").unflatten(0, attention.shape[:2])
     absent = maps[:, :-1][labels == 0]
@@ -83,6 +100,7 @@ def loss(outputs: tuple[Tensor, Tensor, Tensor], labels: Tensor, ego: Tensor, ma
 
 
 def clip_windows(root: Path, clip_id: str, length: int = LENGTH) -> list[list[Path]]:
+    """Return the frame files of each of a TACO clip's windows. There are at most 50, starting one frame apart."""
     town, scenario, variant = clip_id.split("/")
     files = sorted((root / town / scenario / "variant_scenario" / variant / "rgb/downsampled").iterdir())
     stride = len(files) // length
@@ -90,6 +108,7 @@ def clip_windows(root: Path, clip_id: str, length: int = LENGTH) -> list[list[Pa
 
 
 def read_window(files: list[Path], upsample: int) -> Tensor:
+    """Load image files as one normalised float tensor, (3, T, H, W), enlarged by the factor `upsample`."""
     frames = torch.stack([TF.normalize(TF.to_tensor(Image.open(file).convert("RGB")), 0.45, 0.225) for file in files])
     if upsample > 1:
         frames = F.interpolate(frames, scale_factor=upsample, mode="bilinear")
@@ -97,6 +116,11 @@ def read_window(files: list[Path], upsample: int) -> Tensor:
 
 
 class Windows(Dataset):
+    """A dataset of exactly `count` windows from a TACO split, which repeat if the split has too few.
+
+    An item is (video,), or on the train split (video, activity labels, ego label, background masks).
+    """
+
     def __init__(self, root: Path, split: str, upsample: int, count: int) -> None:
         ids = json.loads((root / f"taco_{split}_data.json").read_text())
         windows = [(clip_id, files) for clip_id in ids for files in clip_windows(root, clip_id)]
@@ -118,7 +142,10 @@ class Windows(Dataset):
 
 
 def timed_batches(arguments: argparse.Namespace, device: str, warm_up: int, times: list[float]) -> Iterator[list]:
-    """Batches on the device. The time of all but the first `warm_up` is added to `times`."""
+    """Yield batches on `device`, and at the end append the elapsed seconds to `times`.
+
+    The time includes the caller's work on each batch, and excludes the first `warm_up` batches.
+    """
     split = "train" if arguments.work == "train" else "test"
     items = Windows(arguments.data, split, arguments.upsample, (warm_up + arguments.batches) * arguments.batch_size)
     loader = DataLoader(items, arguments.batch_size, num_workers=8 if device == "cuda" else 0)
@@ -137,7 +164,7 @@ def main() -> None:
     parser.add_argument("work", choices=["predict", "train"])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--weights", type=Path, required=True)
-    parser.add_argument("--classes", type=int, nargs="+", default=[64], help="of each model")
+    parser.add_argument("--classes", type=int, nargs="+", default=[64], help="the number of classes of each model")
     for name in ("--upsample", "--batch-size", "--batches"):
         parser.add_argument(name, type=int, default=1)
     arguments = parser.parse_args()
@@ -147,15 +174,15 @@ def main() -> None:
     for index, classes in enumerate(arguments.classes):
         model = PlainModel(arguments.weights, (LENGTH, 8 * arguments.upsample, 24 * arguments.upsample), classes)
         model.to(device).train(arguments.work == "train")
-        optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 5e-4, weight_decay=0.07)
+        optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 5e-4, weight_decay=0.07)
         # On a GPU, each loader's workers take a moment to start.
         for video, *targets in timed_batches(arguments, device, int(index == 0 or device == "cuda"), times):
             with torch.set_grad_enabled(model.training):
                 outputs = model(video)
             if model.training:
-                optimiser.zero_grad()
+                optimizer.zero_grad()
                 loss(outputs, targets[0][:, :classes], *targets[1:]).backward()
-                optimiser.step()
+                optimizer.step()
             else:
                 outputs[0].sigmoid().cpu()
     print(json.dumps({"seconds": sum(times)}))

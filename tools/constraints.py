@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def pins(report: dict) -> list[str]:
-    """One `name==version` for each library. The project itself is left out, and so are labels such as `+cpu`."""
+    """Return a sorted `name==version` line for each library in pip's installation report.
+
+    The project itself is left out, and so are local version labels such as `+cpu`.
+    """
     packages = [entry["metadata"] for entry in report["install"] if not entry["is_direct"]]
     return sorted(f"{package['name'].lower()}=={package['version'].partition('+')[0]}" for package in packages)
 

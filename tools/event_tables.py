@@ -1,6 +1,7 @@
-"""The ShapeAug paper's tables for one dataset: `python -m tools.event_tables dvs_gesture --data ROOT --out DIR`.
+"""Reproduce the ShapeAug paper's tables for one dataset.
 
-The same command goes on where it stopped.
+Run it as `python -m tools.event_tables dvs_gesture --data ROOT --out DIR`. Repeating the command resumes where it
+stopped.
 """
 
 import argparse
@@ -26,8 +27,18 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--sizes", type=float, nargs="*", help="of shapes, for the first table (default: the paper's)")
-    parser.add_argument("--trainings", nargs="*", choices=TRAININGS, help="for the second table (default: the paper's)")
+    parser.add_argument(
+        "--sizes",
+        type=float,
+        nargs="*",
+        help="the largest shape sizes to compare in the first table (default: the paper's)",
+    )
+    parser.add_argument(
+        "--trainings",
+        nargs="*",
+        choices=TRAININGS,
+        help="the augmentations to compare in the second table (default: the paper's)",
+    )
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     base = load_config(arguments.config, arguments.overrides)
@@ -37,21 +48,28 @@ def main() -> None:
     )
 
     def results(training: str, size: float, corruption: str | None = None) -> list[dict]:
+        """Train a model per seed with the augmentations that `training` names, and return each model's metrics.
+
+        `size` is the largest shape size, and `corruption` is applied during evaluation.
+        """
         size, found = size if "shape" in training else base.augment.shape_size, []
-        chances = [
+        probabilities = [
             f"augment.{name}={(getattr(base.augment, name) or 0.5) * (name in training)}"
             for name in ("drop", "mix", "shape")
         ]
         for seed in arguments.seeds:
             run = arguments.out / f"{training}-{size:g}-{seed}"
-            settings = [*arguments.overrides, *chances, f"augment.shape_size={size}", f"train.seed={seed}"]
+            settings = [*arguments.overrides, *probabilities, f"augment.shape_size={size}", f"train.seed={seed}"]
             train(load_config(arguments.config, settings), arguments.data, run)
             found.append(evaluate(run, arguments.data, corruption=corruption))
         return found
 
     def cell(seeds: list[dict], key: str) -> str:
+        """Format the mean of the metric `key` over the seeds, followed by each seed's value if there are several."""
         values = [each[key] for each in seeds]
-        return f"{np.mean(values):.3f}" + (f" ({', '.join(f'{each:.2f}' for each in values)})" if values[1:] else "")
+        return f"{np.mean(values):.3f}" + (
+            f" ({', '.join(f'{each:.2f}' for each in values)})" if len(values) > 1 else ""
+        )
 
     if sizes:
         rows = {"geo": results("geo", 0)} | {f"shapes up to {size:g}": results("shape", size) for size in sizes}

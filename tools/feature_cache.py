@@ -1,6 +1,6 @@
-"""Times an epoch of a frozen backbone with and without the feature cache: `python -m tools.feature_cache`.
+"""Time an epoch on a frozen backbone with and without the feature cache: `python -m tools.feature_cache`.
 
-It trains the head on synthetic clips with nothing augmented, and compares the weights. See docs/speed.md.
+It trains the head on synthetic clips without augmentation, and compares the resulting weights. See docs/speed.md.
 """
 
 import argparse
@@ -16,7 +16,10 @@ from road_aar.simulation.write_dataset import synthesise
 
 
 def epoch_seconds(run: Path) -> float:
-    """The median time between the ends of two epochs. That includes validating and saving the state."""
+    """Return a run's median seconds per epoch, from the modification times of its TensorBoard files.
+
+    The time includes validation and saving the state.
+    """
     ends = [path.stat().st_mtime for path in sorted((run / "tensorboard").iterdir())]
     return float(np.median(np.diff(ends)))
 
@@ -24,7 +27,7 @@ def epoch_seconds(run: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="vjepa2_l")
-    parser.add_argument("--clips", type=int, default=8, help="to train on; a quarter as many are validated")
+    parser.add_argument("--clips", type=int, default=8, help="the number of train clips; val has a quarter as many")
     parser.add_argument("--size", type=int, nargs=2, default=[128, 384], metavar=("H", "W"))
     parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()

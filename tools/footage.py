@@ -1,4 +1,4 @@
-"""Times `recognize` on 1080p video beside bare decoding plus the model: `python -m tools.footage MODEL`."""
+"""Time `recognize` on 1080p video against bare decoding plus the model: `python -m tools.footage MODEL`."""
 
 import argparse
 import json
@@ -18,10 +18,15 @@ from road_aar.simulation.render import render
 from road_aar.simulation.scene import make_scene
 from tools.measure import measure
 
-FPS, PIECE = 30, 4  # seconds that are rendered, and then repeated
+FPS = 30
+PIECE = 4  # This many seconds are rendered, and longer videos repeat them.
 
 
 def write_videos(folder: Path, seconds: list[int]) -> list[Path]:
+    """Write a synthetic 1080p video of each length in `seconds` into `folder`, and return their paths.
+
+    One piece of `PIECE` seconds is encoded and then repeated, so each length is rounded down to a multiple of that.
+    """
     scene = make_scene(ACTIVITIES[::13], 3, FPS * PIECE, np.random.default_rng(0))
     pictures = (frame.resize((1920, 1080), Image.Resampling.BILINEAR) for frame, _ in render(scene, (270, 480)))
     write_video(pictures, folder / "piece.mp4", FPS)
@@ -37,8 +42,8 @@ def write_videos(folder: Path, seconds: list[int]) -> list[Path]:
     return [folder / f"{length}.mp4" for length in seconds]
 
 
-def bare_decoding(path: Path) -> float:
-    """With all of FFmpeg's threads, and no conversion to RGB."""
+def decoding_seconds(path: Path) -> float:
+    """Return the seconds that decoding a video takes, with all of FFmpeg's threads and no conversion to RGB."""
     start = time.perf_counter()
     with av.open(str(path)) as container:
         container.streams.video[0].codec_context.thread_type = "AUTO"
@@ -64,7 +69,7 @@ def main() -> None:
         start_up = measure("road_aar", "recognize", arguments.model.resolve(), folder).seconds
         for seconds, path in zip(arguments.seconds, write_videos(Path(folder), arguments.seconds), strict=True):
             whole = measure("road_aar", "recognize", arguments.model.resolve(), path, "--json")
-            decoding, running = bare_decoding(path), per_segment * len(json.loads(whole.output)[0]["timeline"])
+            decoding, running = decoding_seconds(path), per_segment * len(json.loads(whole.output)[0]["timeline"])
             ours = whole.seconds - start_up
             rows.append([seconds, decoding, running, ours, ours / (decoding + running), start_up, whole.gigabytes])
     print(table([["video, s", "decoding", "model", "recognize", "ratio", "start-up", "GB"], *rows]))

@@ -9,7 +9,10 @@ from road_aar.models.backbones.pytorchvideo_import import x3d_m
 
 
 def write_x3d_m(path: Path) -> Path:
-    """As X3D_M.pyth. The norms are scaled so that activations keep their size through the stages."""
+    """Write random X3D-M weights in the layout of the published X3D_M.pyth, and return `path`.
+
+    The batch norms are scaled so that activations keep their magnitude through the stages.
+    """
     torch.manual_seed(0)
     network = x3d_m(pretrained=False)
     for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm3d)):
@@ -20,5 +23,6 @@ def write_x3d_m(path: Path) -> Path:
 
 
 def transformer_state(name: str) -> dict[str, torch.Tensor]:
+    """Return a state dict with random weights for the transformer backbone `name`, with its blocks under `blocks.`."""
     embedding, *blocks = build_backbone(name, (2, 112, 112)).stages
     return embedding.state_dict() | torch.nn.Sequential(*blocks).state_dict(prefix="blocks.")

@@ -1,4 +1,4 @@
-"""Times `search` on a generated index, and `scan` beside `recognize`. See docs/search.md."""
+"""Time `search` on a generated index, or `scan` against `recognize`. See docs/search.md."""
 
 import argparse
 import shutil
@@ -13,7 +13,7 @@ from road_aar.data.video_writer import write_video
 from tools.generated_index import write_fleet
 from tools.measure import Measured, measure
 
-QUESTIONS = [
+QUERIES = [
     ["--find", "Z4-Z2:K", "--csv"],
     ["--find", "*:K", "--csv"],
     ["--find", "*:K", "--top", 100, "--json"],
@@ -24,20 +24,26 @@ QUESTIONS = [
 ]
 
 
-def best_of(repeats: int, *words: object) -> Measured:
-    return min(measure("road_aar", *words) for _ in range(repeats))
+def best_of(repeats: int, *options: object) -> Measured:
+    """Run a road-aar command `repeats` times, and return the measurement of the fastest run."""
+    return min(measure("road_aar", *options) for _ in range(repeats))
 
 
 def time_search(folder: Path, hours: int, minutes_per_video: int) -> None:
+    """Generate an index of `hours` hours in `folder`, and print the time and memory of each of `QUERIES` on it."""
     write_fleet(folder, hours, minutes_per_video)
     rows: list[list[object]] = [["search", "seconds", "GB", "lines"]]
-    for words in QUESTIONS:
-        seconds, gigabytes, output = best_of(2, "search", folder, *words)
-        rows.append([" ".join(map(str, words)), seconds, gigabytes, output.count("\n")])
+    for options in QUERIES:
+        seconds, gigabytes, output = best_of(2, "search", folder, *options)
+        rows.append([" ".join(map(str, options)), seconds, gigabytes, output.count("\n")])
     print(f"{hours} hours, {sum(each.stat().st_size for each in folder.iterdir()) / 1e9:.1f} GB", table(rows), sep="\n")
 
 
 def write_videos(folder: Path, count: int, frames: int, size: tuple[int, int], seed: int) -> Path:
+    """Write `count` videos of a scrolling random texture into `folder`, at 10 frames per second, and return `folder`.
+
+    `size` is (height, width).
+    """
     rng = np.random.default_rng(seed)
     for number in range(count):
         texture = np.asarray(Image.fromarray(rng.integers(256, size=(9, 16, 3), dtype=np.uint8)).resize(size[::-1]))
@@ -47,6 +53,10 @@ def write_videos(folder: Path, count: int, frames: int, size: tuple[int, int], s
 
 
 def time_scan(folder: Path, model: Path) -> None:
+    """Print the time of `scan` relative to `recognize`, on a few long videos and on many short ones.
+
+    Then print the time of rescanning 10,000 files, first when most are new copies and then when none has changed.
+    """
     sets = {"6 videos of a minute": (6, 600, (360, 640)), "300 videos of 2 s": (300, 20, (90, 160))}
     for seed, (name, shape) in enumerate(sets.items()):
         videos = write_videos(folder / f"videos-{seed}", *shape, seed)
@@ -65,7 +75,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=10_000)
     parser.add_argument("--minutes-per-video", type=int, default=5)
-    parser.add_argument("--model", type=Path, help="time `scan` with it, in place of `search`. A fast one is hardest")
+    parser.add_argument(
+        "--model",
+        type=Path,
+        help="time `scan` with this model instead of `search`; a fast model shows its overhead most",
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.model:

@@ -1,4 +1,4 @@
-"""Running a Python program in a process of its own, for its time and peak memory. Linux only."""
+"""Running a Python module in a subprocess to measure its time and peak memory. It needs Linux."""
 
 import json
 import os
@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-# Runs a module as the main program, and leaves its peak memory in the file that the first argument names.
-# The peak that the system reports to a parent would start from the parent's own.
+# This script runs a module as the main program, and writes its peak memory to the file that the first argument names.
+# The process measures itself, because the peak that the system reports to a parent starts from the parent's own.
 _WRAPPER = """
 import atexit, pathlib, runpy, sys
 report, module = sys.argv.pop(1), sys.argv.pop(1)
@@ -25,26 +25,33 @@ runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
 class Measured(NamedTuple):
+    """The wall-clock time, the peak memory and the standard output of a finished process."""
+
     seconds: float
-    gigabytes: float  # on the GPU if one was used, and otherwise resident
+    gigabytes: float  # peak GPU memory if a GPU was used, and otherwise peak resident memory
     output: str
 
     def reported_seconds(self) -> float:
+        """Return the time that the process measured itself: `seconds` in the JSON on its last line of output."""
         return json.loads(self.output.splitlines()[-1])["seconds"]
 
 
-def measure(module: str, *words: object) -> Measured:
-    """The process has the default settings of the allocator and of waiting, whatever this one's environment says."""
+def measure(module: str, *arguments: object) -> Measured:
+    """Run `python -m module` with `arguments` in a subprocess, and return its time, peak memory and output.
+
+    Environment variables that tune the allocator or OpenMP's spin-waiting are not passed on, so the process starts
+    from the defaults. If it fails, exit with its standard error.
+    """
     tuning = ("MALLOC_", "GLIBC_TUN", "GOMP_SPIN")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(tuning)}
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "peak"
-        command = [sys.executable, "-c", _WRAPPER, str(report), module, *map(str, words)]
+        command = [sys.executable, "-c", _WRAPPER, str(report), module, *map(str, arguments)]
         start = time.perf_counter()
         process = subprocess.run(
             command, capture_output=True, text=True, env=environment, cwd=Path(__file__).parents[1]
         )
         seconds = time.perf_counter() - start
         if process.returncode:
-            sys.exit(f"{module} {' '.join(map(str, words))} failed:\n{process.stderr}")
+            sys.exit(f"{module} {' '.join(map(str, arguments))} failed:\n{process.stderr}")
         return Measured(seconds, int(report.read_text()) / 1e9, process.stdout)

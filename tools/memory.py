@@ -1,6 +1,7 @@
-"""The peak memory of a training step of each kind of `paper` member, on fake tensors: `python -m tools.memory`.
+"""Estimate the peak memory of a training step for each kind of member of `paper`: `python -m tools.memory`.
 
-It needs no GPU and no memory. It counts tensors, and not the workspace of kernels or an allocator's waste.
+It runs on fake tensors, so it needs neither a GPU nor that much memory. It counts tensors, but not the workspace of
+kernels or the allocator's overhead.
 """
 
 import argparse
@@ -22,10 +23,14 @@ from road_aar.runtime.peak_memory import PeakMemory
 
 
 def step_gigabytes(config: Config, card_gigabytes: float) -> tuple[float, bool]:
-    """In bfloat16, with a GPU's pass size; and whether a card of this size gets activation checkpointing."""
+    """Return the estimated peak gigabytes of one training step, and whether it uses activation checkpointing.
+
+    The step runs in bfloat16 with a GPU's limit on pixels per pass. Checkpointing is on if the activations would
+    fill over half of a GPU with `card_gigabytes`. The total includes five branches' weights and optimizer state.
+    """
     clips, length = config.train.batch_size, config.input.frames
     model = build_model(config)
-    trunk, learning = folded(model.trunk, model.backbone), [each for each in model.parameters() if each.requires_grad]
+    trunk, trainable = folded(model.trunk, model.backbone), [each for each in model.parameters() if each.requires_grad]
     gpu_pixels = devices.pixels_per_pass(torch.device("cuda"))
     with FakeTensorMode(allow_non_fake_inputs=True), patch.object(devices, "pixels_per_pass", lambda _: gpu_pixels):
         with torch.autocast("cpu", torch.bfloat16):
@@ -39,7 +44,7 @@ def step_gigabytes(config: Config, card_gigabytes: float) -> tuple[float, bool]:
                 features = trunk.in_passes(frames)
                 prediction = model(frames, features)
             torch.autograd.grad(
-                action_slot_losses(prediction, targets, model.own, frames=length).totals.sum(), learning
+                action_slot_losses(prediction, targets, model.own, frames=length).totals.sum(), trainable
             )
     # Five branches train together, each with its weights and AdamW's two moments.
     state = 5 * sum(each.nbytes * (3 if each.requires_grad else 1) for each in model.parameters())

@@ -1,7 +1,7 @@
-"""Scores windows with the baseline's model in OpenVINO or ONNX Runtime, each at its best settings for float32.
+"""Time the baseline's model in OpenVINO or ONNX Runtime, each at its best settings for float32.
 
-The frames are decoded with PIL, as the baseline does it. OpenVINO is no dependency of the
-project, since it pins an older NumPy and brings telemetry. Install it with `pip install --no-deps openvino`.
+The frames are decoded with PIL, as in the baseline. OpenVINO is not a dependency of the project, since it pins an
+older NumPy and brings telemetry. Install it with `pip install --no-deps openvino`.
 """
 
 import argparse
@@ -18,17 +18,19 @@ from PIL import Image
 from tools.baseline import LENGTH, PlainModel, Windows
 
 RUNTIMES = ("openvino", "onnxruntime")
-type Runner = tuple[Callable[[np.ndarray], object], int]  # and how many windows it should be given at once
+# A function that scores one window, and the number of concurrent calls that it was set up for.
+type Runner = tuple[Callable[[np.ndarray], object], int]
 
 
 class FromFrames(torch.nn.Module):
-    """Normalises and enlarges inside the graph, where the runtime can fuse that."""
+    """A wrapper that normalises and enlarges the frames inside the graph, where a runtime can fuse those steps."""
 
     def __init__(self, model: PlainModel, upsample: int) -> None:
         super().__init__()
         self.model, self.upsample = model, upsample
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        """Return the probabilities, (1, classes), of one window of uint8 frames, (T, H, W, 3)."""
         images = (frames.permute(0, 3, 1, 2) / 255 - 0.45) / 0.225
         if self.upsample > 1:
             images = torch.nn.functional.interpolate(images, scale_factor=self.upsample, mode="bilinear")
@@ -36,18 +38,23 @@ class FromFrames(torch.nn.Module):
 
 
 def export(weights: Path, upsample: int, out: Path) -> Path:
+    """Export the baseline's model to the ONNX file `out`, for one window of 256x768 frames, and return `out`."""
     model = FromFrames(PlainModel(weights, (LENGTH, 8 * upsample, 24 * upsample)), upsample).eval()
     torch.onnx.export(model, (torch.zeros(LENGTH, 256, 768, 3, dtype=torch.uint8),), out, verbose=False)
     return out
 
 
 def runners(runtime: str, model: Path, threads: int) -> Iterator[Runner]:
-    """One window on all threads, and then a window on each thread."""
+    """Yield a `Runner` for each way of using the threads: all on one window, and then one window per thread.
+
+    With one thread the two are the same, so there is only one.
+    """
     for streams in sorted({1, threads}):
         yield (_openvino if runtime == "openvino" else _onnxruntime)(model, threads, streams), streams
 
 
 def _openvino(model: Path, threads: int, streams: int) -> Callable[[np.ndarray], object]:
+    """Compile the ONNX `model` in OpenVINO for `streams` concurrent calls, and return a function that runs it."""
     import openvino
 
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
@@ -56,6 +63,7 @@ def _openvino(model: Path, threads: int, streams: int) -> Callable[[np.ndarray],
 
 
 def _onnxruntime(model: Path, threads: int, streams: int) -> Callable[[np.ndarray], object]:
+    """Load `model` in ONNX Runtime with `threads // streams` threads, and return a function that runs it."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -65,7 +73,11 @@ def _onnxruntime(model: Path, threads: int, streams: int) -> Callable[[np.ndarra
 
 
 def seconds_per_window(runner: Runner, windows: list[list[Path]], decodes: bool) -> float:
-    """Without `decodes`, one decoded window is scored again and again, as an ensemble's later members would."""
+    """Score `windows` with `runner` after a warm-up, and return the mean wall-clock seconds per window.
+
+    If `decodes` is false, one decoded window is scored repeatedly. That gives the cost of an ensemble's later
+    members, which reuse the frames.
+    """
     run, streams = runner
 
     def decoded(files: list[Path]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Scores track models on simulated worlds that they did not train on. See docs/tracks.md."""
+"""Evaluate track models on simulated worlds that they did not train on. See docs/tracks.md."""
 
 import argparse
 from dataclasses import replace
@@ -18,7 +18,7 @@ from road_aar.storage.run_folder import model_file
 from tools.train_tracks import simulate
 
 JUNCTIONS = Ranges(plain_roads=0)
-# Each has one setting wholly outside the range that training draws from.
+# Each of these worlds has one setting wholly outside the range that training draws from.
 UNSEEN = {
     "higher camera": replace(JUNCTIONS, camera_height=(2.5, 3.2)),
     "lower camera": replace(JUNCTIONS, camera_height=(0.8, 1.1)),
@@ -32,12 +32,17 @@ GROUPS = [name for name in TACO_LABELS.classes if name.endswith("+")]
 
 @torch.inference_mode()
 def probabilities(model: VideoModel, samples: TrackSamples) -> np.ndarray:
+    """Run a track model on simulated clips, and return its probabilities, (clips, classes)."""
     batches = torch.from_numpy(samples.tables)[:, None].float().split(64)
     return torch.cat([model(None, batch).activities for batch in batches]).sigmoid().numpy()
 
 
-def on_junctions(truth: np.ndarray, scores: np.ndarray) -> str:
-    """Single against group: of the activities that happen, how often the right one of the two scores higher."""
+def metrics_summary(truth: np.ndarray, scores: np.ndarray) -> str:
+    """Return a line of text with the mAP, the single-or-group accuracy, and the precision and recall at 0.5.
+
+    Both arrays are (clips, classes). The accuracy takes each activity that occurs, and checks whether the right one
+    of its two classes, single agent or group, scores higher.
+    """
     group, single = (TACO_LABELS.columns(names) for names in (GROUPS, [name[:-1] for name in GROUPS]))
     happens = truth[:, group] | truth[:, single]
     right = ((scores[:, group] > scores[:, single]) == truth[:, group])[happens].mean()
@@ -51,7 +56,7 @@ def on_junctions(truth: np.ndarray, scores: np.ndarray) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, default=[Path("tracks")])
-    parser.add_argument("--clips", type=int, default=500, help="simulated, for each kind of world")
+    parser.add_argument("--clips", type=int, default=500, help="the number of clips to simulate for each unseen world")
     arguments = parser.parse_args()
     unseen = (simulate(arguments.clips, 10 + number, each) for number, each in enumerate(UNSEEN.values()))
     worlds = {
@@ -63,7 +68,7 @@ def main() -> None:
         print(path)
         model = load_model(model_file(path)).eval()
         for name, samples in worlds.items():
-            print(f"  simulated, {name}: {on_junctions(samples.of_clips, probabilities(model, samples))}")
+            print(f"  simulated, {name}: {metrics_summary(samples.of_clips, probabilities(model, samples))}")
         print(f"  simulated plain roads: {(probabilities(model, plain) >= DEFAULT).any(1).mean():.1%} report any")
 
 

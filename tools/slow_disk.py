@@ -1,4 +1,4 @@
-"""Times the audit that precedes training, on a disk that takes 5 ms to open a file. See docs/speed.md."""
+"""Time the audit that precedes training, on a simulated disk that takes 5 ms to open a file. See docs/speed.md."""
 
 import tempfile
 import time
@@ -14,6 +14,7 @@ def main() -> None:
     looks_whole = audit._looks_whole
 
     def slowly(path: str) -> bool:
+        """Check a file as the audit does, after a delay of 5 ms."""
         time.sleep(0.005)
         return looks_whole(path)
 
@@ -21,6 +22,7 @@ def main() -> None:
         root = synthesise(Path(folder) / "data", clips=(128, 1, 1), size=(16, 48)).root
 
         def seconds(cache: str) -> float:
+            """Return the seconds that auditing the train split takes, with the cache in the subfolder `cache`."""
             start = time.perf_counter()
             with patch.object(audit, "user_cache_path", lambda _: Path(folder) / cache):
                 assert not audit.damaged_files(TacoDataset(root), "train")

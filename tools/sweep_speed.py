@@ -1,6 +1,6 @@
-"""Times a sweep of four heads on one frozen backbone beside a sweep of one: `python -m tools.sweep_speed`.
+"""Time a sweep of four heads on one frozen backbone against a sweep of one: `python -m tools.sweep_speed`.
 
-Each starts with an empty feature cache, on synthetic clips. See docs/speed.md.
+Each sweep starts with an empty feature cache, and runs on synthetic clips. See docs/speed.md.
 """
 
 import argparse
@@ -25,7 +25,7 @@ HEADS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="vjepa2_l")
-    parser.add_argument("--clips", type=int, default=32, help="to train on; a quarter as many are scored")
+    parser.add_argument("--clips", type=int, default=32, help="the number of train clips; val has a quarter as many")
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     arguments = parser.parse_args()
     results = []
@@ -35,9 +35,9 @@ def main() -> None:
         settings = ["input.size=[64,192]", "input.frames=8", *arguments.overrides]
         for count in (1, 4):
             (folder / "rows.yaml").write_text(yaml.safe_dump(dict(list(HEADS.items())[:count]), sort_keys=False))
-            words = ["--data", data, "--out", folder / f"of-{count}", "--rows", folder / "rows.yaml", "--seeds", 1]
+            options = ["--data", data, "--out", folder / f"of-{count}", "--rows", folder / "rows.yaml", "--seeds", 1]
             cache = f"cache.folder={folder / f'cache-{count}'}"
-            results.append(measure("road_aar", "sweep", arguments.config, *words, *settings, cache))
+            results.append(measure("road_aar", "sweep", arguments.config, *options, *settings, cache))
     one, four = results
     header = ["one head, s", "four heads, s", "ratio", "one head, GB", "four heads, GB"]
     print(table([header, [one.seconds, four.seconds, four.seconds / one.seconds, one.gigabytes, four.gigabytes]]))

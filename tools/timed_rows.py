@@ -1,4 +1,7 @@
-"""Times `predict` on timed rows of one long video, beside as many short files: `python -m tools.timed_rows MODEL`."""
+"""Time `predict` on CSV rows that are time spans of one long video, against as many separate short videos.
+
+Run it as `python -m tools.timed_rows MODEL`.
+"""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Times `tracks` on a video or a folder of frames: first with an empty cache, and then with the detections at hand."""
+"""Time the `tracks` model on a video or a folder of frames, with an empty detection cache and then a full one."""
 
 import argparse
 import time
@@ -19,7 +19,7 @@ def main() -> None:
     arguments = parser.parse_args()
     model, seconds = road_aar.load("tracks", precision=arguments.precision), []
     with TemporaryDirectory() as cache, patch("road_aar.tracks.detector.user_cache_path", lambda _: Path(cache)):
-        model.score(np.full((1, 360, 640, 3), 99, np.uint8))  # loads the detector
+        model.score(np.full((1, 360, 640, 3), 99, np.uint8))  # This loads the detector before the timing.
         for _ in range(2):
             start = time.perf_counter()
             model.score(arguments.footage, fps=arguments.fps)

@@ -1,4 +1,4 @@
-"""Draws docs/tracks.gif: `recognize tracks` on a synthetic scene, with the scene's own boxes as the tracks."""
+"""Draw docs/tracks.gif by running `recognize tracks` on a synthetic scene, with its true boxes as the tracks."""
 
 import sys
 from dataclasses import replace
@@ -18,7 +18,10 @@ _MOT_CLASSES = {"C": 3, "K": 5, "P": 1}
 
 
 def write_scene(names: list[str], seed: int, folder: Path) -> tuple[Path, Path]:
-    """A video from a waiting car's dashboard, and its tracks in MOTChallenge's format."""
+    """Render the activities in `names` as seen from a waiting car, and return the paths of the video and its tracks.
+
+    Both files are written into `folder`. The tracks are in MOTChallenge's format.
+    """
     scene = make_scene([ACTIVITIES[COLUMN[name]] for name in names], 0, FRAMES, np.random.default_rng(seed))
     scene.camera = replace(scene.camera, height=2.0, horizon=0.5, field_of_view=np.radians(95))
     write_video((frame for frame, _ in render(scene, SIZE)), folder / "scene.mp4", FPS)

@@ -1,4 +1,4 @@
-"""Rebuilds the built-in `tracks` model from simulated boxes alone. See docs/tracks.md."""
+"""Rebuild the built-in `tracks` model by training on simulated boxes alone. See docs/tracks.md."""
 
 import argparse
 import time
@@ -26,7 +26,7 @@ from road_aar.simulation.traffic import Ranges
 from road_aar.storage.run_folder import BUILT_IN_MODELS
 from road_aar.training.optimizers import build_optimisers, learning_rate
 
-SECONDS = 8.0  # of a segment. Its 32 frames are a quarter of a second apart
+SECONDS = 8.0  # This is a segment's length, so its 32 frames are a quarter of a second apart.
 # The training settings are those that `train tracks` starts from, for fine-tuning on clip labels.
 SETTINGS = {
     "model": {"backbone": "tracks"},
@@ -41,6 +41,11 @@ TRAINING = Ranges(jitter=(0.35, 1.15), flaws=(0, 1), leniency=(0, 1))
 
 
 def simulate(count: int, stream: int, ranges: Ranges) -> TrackSamples:
+    """Simulate `count` clips in parallel processes, and return their tracks and labels.
+
+    The worlds' settings are drawn from `ranges`. `stream` is part of the random seed, so another one gives other
+    clips.
+    """
     with ProcessPoolExecutor(resources.cores()) as pool:
         seeds = [range(start, min(count, start + 500)) for start in range(0, count, 500)]
         parts = pool.map(partial(simulate_tracks, stream=stream, ranges=ranges), seeds)
@@ -48,12 +53,15 @@ def simulate(count: int, stream: int, ranges: Ranges) -> TrackSamples:
 
 
 def train(model: VideoModel, samples: TrackSamples, epochs: int, batch_size: int, seed: int) -> None:
-    """The simulator knows each detection's class, so both the tracks and the clips are supervised."""
+    """Train a track model in place on simulated clips, and print the losses after each epoch.
+
+    The simulator knows each detection's class, so both the tracks and the clips are supervised.
+    """
     device = devices.set_up(model)
     precision = devices.choose_precision("auto", device)
     rng = np.random.default_rng(seed)
     settings = TrainConfig(lr=4e-3, weight_decay=0.05, muon=True, schedule="one_cycle")
-    optimisers = build_optimisers(model.to(device), settings).values()
+    optimizers = build_optimisers(model.to(device), settings).values()
     stored = [torch.from_numpy(each).to(device) for each in samples]
     mirror = torch.tensor([*TACO_LABELS.mirror_columns, NO_ACTIVITY, NO_DETECTION], device=device)
     counts = (samples.of_detections != NO_DETECTION).any(2).sum(1)
@@ -63,43 +71,55 @@ def train(model: VideoModel, samples: TrackSamples, epochs: int, batch_size: int
         batches = np.argsort(counts + rng.normal(0, 1, len(counts)))[: steps * batch_size].reshape(steps, batch_size)
         sums = torch.zeros(2, device=device)
         for step, rows in enumerate(rng.permutation(batches)):
-            most, index = counts[rows].max() // 4 * 4 + 3, torch.from_numpy(rows).to(device)
-            tables, of_detections, of_clips = (each[index] for each in stored)
-            batch = _augmented(tables[:, : 1 + most].float(), of_detections[:, :most].long(), of_clips, mirror)
+            track_count, index = counts[rows].max() // 4 * 4 + 3, torch.from_numpy(rows).to(device)
+            tables, detection_labels, clip_labels = (each[index] for each in stored)
+            batch = _augmented(
+                tables[:, : 1 + track_count].float(), detection_labels[:, :track_count].long(), clip_labels, mirror
+            )
             with devices.autocast(precision, device):
                 prediction = model(None, batch[0][:, None])
             losses = _losses(prediction, *batch[1:])
             losses.sum().backward()
             sums += losses.detach() / steps
-            for optimiser in optimisers:
-                for group in optimiser.param_groups:
+            for optimizer in optimizers:
+                for group in optimizer.param_groups:
                     group["lr"] = learning_rate(settings, (epoch * steps + step + 0.5) / (epochs * steps))
-                optimiser.step()
-                optimiser.zero_grad()
+                optimizer.step()
+                optimizer.zero_grad()
         seconds = time.perf_counter() - start
         print(f"epoch {epoch + 1}: tracks {sums[0]:.2f}, clips {sums[1]:.2f}, {seconds:.0f} s", flush=True)
 
 
-def _augmented(tables: Tensor, of_detections: Tensor, of_clips: Tensor, mirror: Tensor) -> tuple[Tensor, ...]:
-    """Mirrors half of the clips, and drops up to a tenth of each clip's detections."""
+def _augmented(tables: Tensor, detection_labels: Tensor, clip_labels: Tensor, mirror: Tensor) -> tuple[Tensor, ...]:
+    """Return a batch's track tables, detection labels and clip labels after random augmentation.
+
+    Each clip is mirrored with a probability of one half, and up to about a tenth of its detections are dropped.
+    `mirror` maps each label to that of its mirror image.
+    """
     flip, share = torch.rand(2, len(tables), 1, 1, device=tables.device)
-    flip, is_dropped = flip < 0.5, torch.rand_like(of_detections, dtype=torch.float) < 0.1 * share**2
+    flip, is_dropped = flip < 0.5, torch.rand_like(detection_labels, dtype=torch.float) < 0.1 * share**2
     tables = torch.where(flip[..., None], mirrored(tables), tables)
     tables[:, 1:] *= ~is_dropped[..., None]
-    of_detections = torch.where(flip, mirror[of_detections], of_detections).masked_fill(is_dropped, NO_DETECTION)
-    return tables, of_detections, torch.where(flip[:, 0], of_clips[:, mirror[:-2]], of_clips)
+    detection_labels = torch.where(flip, mirror[detection_labels], detection_labels).masked_fill(
+        is_dropped, NO_DETECTION
+    )
+    return tables, detection_labels, torch.where(flip[:, 0], clip_labels[:, mirror[:-2]], clip_labels)
 
 
-def _losses(prediction: Prediction, of_detections: Tensor, of_clips: Tensor) -> Tensor:
-    """The cross-entropy of the tracks, and that of the clips. A track that jumps between agents is partly each."""
+def _losses(prediction: Prediction, detection_labels: Tensor, clip_labels: Tensor) -> Tensor:
+    """Return the tracks' cross-entropy and the clips' binary cross-entropy, (2,), averaged over the batch.
+
+    A track's loss is averaged over its detections' labels, so a track that jumps between agents counts partly as
+    each.
+    """
     assert prediction.tracks is not None
-    of_tracks = prediction.tracks[:, 0]
-    nothing = (1 - of_tracks.exp().sum(2, keepdim=True)).clamp(min=1e-6).log()
-    log_probabilities = torch.cat([of_tracks, nothing], 2).gather(2, of_detections.clamp(min=0))
-    present = of_detections != NO_DETECTION
-    by_track = -(log_probabilities * present / present.sum(2, keepdim=True).clamp(min=2)).sum()
-    by_clip = F.binary_cross_entropy_with_logits(prediction.activities, of_clips.float(), reduction="sum")
-    return torch.stack([by_track, by_clip]) / len(of_clips)
+    track_log_probabilities = prediction.tracks[:, 0]
+    no_activity = (1 - track_log_probabilities.exp().sum(2, keepdim=True)).clamp(min=1e-6).log()
+    log_probabilities = torch.cat([track_log_probabilities, no_activity], 2).gather(2, detection_labels.clamp(min=0))
+    present = detection_labels != NO_DETECTION
+    track_loss = -(log_probabilities * present / present.sum(2, keepdim=True).clamp(min=2)).sum()
+    clip_loss = F.binary_cross_entropy_with_logits(prediction.activities, clip_labels.float(), reduction="sum")
+    return torch.stack([track_loss, clip_loss]) / len(clip_labels)
 
 
 def main() -> None:
@@ -115,9 +135,11 @@ def main() -> None:
 
 
 def write_model(samples: TrackSamples, epochs: int, batch_size: int, seed: int, out: Path) -> None:
+    """Build a new track model, train it on `samples`, and save it to `out`."""
     torch.manual_seed(seed)
     model = build_model(Config.from_layers("tracks", SETTINGS))
-    torch.set_float32_matmul_precision("medium")  # Muon's products, in bfloat16 on hardware that has it
+    # This lets Muon's matrix products run in bfloat16 on hardware that supports it.
+    torch.set_float32_matmul_precision("medium")
     train(model, samples, epochs, batch_size, seed)
     frequencies = dict(zip(TACO_LABELS.classes, samples.of_clips.mean(0).tolist(), strict=True))
     save_model(model, out, Lineage(frequencies=frequencies, seconds=SECONDS, fps=FPS), epochs)

@@ -1,4 +1,4 @@
-"""A val split for OATS and nuScenes, which have none, so that a study chooses nothing on their test clips."""
+"""A val split for OATS and nuScenes, which have none, so that a study need not tune on their test clips."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,10 @@ _VAL_SHARE = 0.2
 
 
 class ValFromTrain(Dataset):
-    """The last fifth of the train clips becomes val. Train clips that share frames with those are left out."""
+    """A view of the dataset `whole` in which the last fifth of the train clips is the val split.
+
+    The remaining train clips that share frames with a val clip are left out. The test split is unchanged.
+    """
 
     def __init__(self, whole: Dataset) -> None:
         super().__init__(whole.root, skip_missing=whole.skip_missing)
@@ -18,8 +21,10 @@ class ValFromTrain(Dataset):
         self.has_published_ids = whole.has_published_ids
         clips = whole.clips("train")
         first = len(clips) - max(1, round(_VAL_SHARE * len(clips)))
-        of_val = [str(copy.footage) for clip in clips[first:] for copy in clip.copies]
-        train = [clip.id for clip in clips[:first] if not share_frames(of_val, (copy.footage for copy in clip.copies))]
+        val_footage = [str(copy.footage) for clip in clips[first:] for copy in clip.copies]
+        train = [
+            clip.id for clip in clips[:first] if not share_frames(val_footage, (copy.footage for copy in clip.copies))
+        ]
         self._ids = {"train": train, "val": [clip.id for clip in clips[first:]], "test": whole.ids("test")}
 
     def has_split(self, split: str) -> bool:

@@ -1,6 +1,6 @@
-"""Times the commands that run no model, as multiples of importing torch: `python -m tools.waits`.
+"""Time the commands that run no model, in multiples of the time to import torch: `python -m tools.waits`.
 
-The dataset has as many clips and frames as TACO, or `--times` as many. Its frames are links to one small image.
+The dataset has as many clips and frames as TACO, or `--times` as many. A clip's frames are links to one small image.
 """
 
 import argparse
@@ -31,6 +31,7 @@ CLIPS = {"train": 2753, "val": 977, "test": 1492}
 
 
 def write_dataset(root: Path, times: int, frames: int, rng: np.random.Generator) -> Dataset:
+    """Write and open a dummy dataset in TACO's layout, with `times` as many clips as TACO and random labels."""
     for split, count in CLIPS.items():
         ids = [f"town/{split}_{index // 100}/{index % 100}" for index in range(count * times)]
         for folder in (clip_folder(root, clip_id) / COPIES[0] for clip_id in ids):
@@ -38,7 +39,7 @@ def write_dataset(root: Path, times: int, frames: int, rng: np.random.Generator)
             Image.new("RGB", (48, 16)).save(folder / f"{0:08d}.jpg")
             for number in range(1, frames):
                 os.link(f"{folder}/{0:08d}.jpg", f"{folder}/{number:08d}.jpg")
-            if split == "train":  # the same files serve as masks
+            if split == "train":  # The same files serve as masks.
                 (folder.parents[1] / MASKS).parent.mkdir()
                 (folder.parents[1] / MASKS).symlink_to(folder)
         (root / f"taco_{split}_data.json").write_text(json.dumps(ids))
@@ -49,7 +50,10 @@ def write_dataset(root: Path, times: int, frames: int, rng: np.random.Generator)
 
 
 def write_members(runs: Path, dataset: Dataset, rng: np.random.Generator) -> None:
-    """The 100 saved models of `paper`, as cards without weights, with their scores cached."""
+    """Write stand-ins for the 100 saved models of the `paper` recipe into `runs`.
+
+    Each has a model card but no weights, and random cached scores for val and test, so that no model needs to run.
+    """
     recipe = load_recipe("paper")
     configs, files = {member.name: member.config for member in recipe.members}, sources(recipe, runs)
     for (name, epoch), source in files.items():
@@ -62,8 +66,11 @@ def write_members(runs: Path, dataset: Dataset, rng: np.random.Generator) -> Non
             cache.save()
 
 
-def identity_seconds(root: Path) -> float:
-    """What a resumed run spends on the fingerprints of its frames, masks and labels, once the folders are listed."""
+def fingerprint_seconds(root: Path) -> float:
+    """Return the seconds that a resumed run spends on fingerprinting its frames, masks and labels.
+
+    The time to list the dataset's folders is not included.
+    """
     dataset, config = TacoDataset(root), load_config("x3d_m")
     training, val = (LabelledClips.of(dataset, [split]) for split in ("train", "val"))
     assert all(clip.masks for clip in training.clips)
@@ -98,12 +105,12 @@ def main() -> None:
             "report": ["road_aar", "report", folder / "val.npz", *val, "--out", folder / "report.html"],
             "check": ["road_aar", "check", "--data", folder / "data"],
         }
-        best = {name: min(measure(*words) for _ in range(arguments.repeats)) for name, words in commands.items()}
-        identity = identity_seconds(folder / "data")
+        best = {name: min(measure(*command) for _ in range(arguments.repeats)) for name, command in commands.items()}
+        fingerprinting = fingerprint_seconds(folder / "data")
     unit = best["import torch"].seconds
     rows = [[name, each.seconds, each.seconds / unit, each.gigabytes] for name, each in best.items()]
     print(table([["command", "seconds", "x import torch", "GB"], *rows]))
-    print(f"The fingerprints of a resumed run take {identity:.1f} s.")
+    print(f"The fingerprints of a resumed run take {fingerprinting:.1f} s.")
 
 
 if __name__ == "__main__":
