@@ -1,4 +1,4 @@
-"""Scoring a spiking model, on clean or corrupted samples."""
+"""Evaluation of a spiking model on clean or corrupted samples."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -20,73 +20,91 @@ from road_aar.runtime import devices, distributed
 from road_aar.runtime.progress import progress
 from road_aar.storage.run_folder import model_file
 
-_BLOCK = 16  # fixed, so that every model meets the same corruptions
+_BATCH_SIZE = 16  # Corruptions are seeded per batch, so a fixed size gives every model the same ones.
 
 
 def build_spiking_model(config: EventConfig) -> SpikingModel:
+    """Build an untrained model: the SSD detector for a detection dataset, and otherwise the ResNet classifier."""
     return SpikingSSD(config) if config.detects else SpikingResNet(config)
 
 
 def evaluate(
     run: Path, root: Path, split: str = "test", corruption: str | None = None, precision: str = "auto"
 ) -> dict[str, Any]:
-    """`run` is a run folder or a saved model."""
+    """Load a trained model, evaluate it on one split of the dataset at `root`, and return its metrics.
+
+    `run` is a run folder or a saved model. The result also names the dataset, split, sample count and corruption,
+    and says in `held_out` whether the samples are new to the model.
+    """
     path = model_file(run)
     card = read_card_as(EventConfig, path)
     samples = list_samples(card.config, root, split)
     model = load_weights(build_spiking_model(card.config), path, card).to(devices.device())
-    about = {"dataset": card.config.data.dataset, "split": split, "samples": len(samples), "corruption": corruption}
-    about["held_out"] = not card.lineage.has_seen(split, [sample.id for sample in samples])
-    return measured(model, Histograms(samples, card.config), precision, corruption) | about
+    metadata = {"dataset": card.config.data.dataset, "split": split, "samples": len(samples), "corruption": corruption}
+    metadata["held_out"] = not card.lineage.has_seen(split, [sample.id for sample in samples])
+    return compute_metrics(model, Histograms(samples, card.config), precision, corruption) | metadata
 
 
 @torch.no_grad()
-def measured(
+def compute_metrics(
     model: SpikingModel,
     data: Histograms,
     precision: str,
     corruption: str | None = None,
-    after_block: Callable[[], None] = lambda: None,
+    after_batch: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
-    """Top-1 and top-5 accuracy, or COCO's AP. Processes take blocks of samples in turns."""
+    """Run the model on all of `data`, and return top-1 and top-5 accuracy or, for a detector, COCO's AP.
+
+    Top-5 accuracy is None with five classes or fewer. The ranks take batches in turn, and every rank gets the full
+    result. `after_batch` is called after each round of batches.
+    """
     device, config, count = devices.set_up(model), model.config, len(data.samples)
-    precision, starts = devices.choose_precision(precision, device), range(0, count, _BLOCK)
-    own = starts[distributed.rank() :: distributed.count()]
+    precision, starts = devices.choose_precision(precision, device), range(0, count, _BATCH_SIZE)
+    local_starts = starts[distributed.rank() :: distributed.count()]
 
     def score(start: int, batch: Batch) -> list[Any]:
+        """Run the model on the batch that begins at sample `start`, and return one result for each sample.
+
+        For a classifier, that is the true class's position among the sorted logits, where 0 is the top. For a
+        detector, it is the pair of true and detected boxes, in sensor pixels.
+        """
         if corruption:
             batch = corrupted(batch, config, corruption, np.random.default_rng(start))
         with devices.autocast(precision, device):
             output = model(batch.frames)
-        if not config.detects:  # the place of the right class
+        if not config.detects:
             return (
                 (output.argsort(dim=1, descending=True) == batch.labels.argmax(1, keepdim=True))
                 .nonzero()[:, 1]
                 .tolist()
             )
-        scales = map(data.scale, range(start, count))
+        scales = map(data.box_scale, range(start, count))
         return [
             (truth / scale, found / np.append(scale, 1))
             for truth, found, scale in zip(batch.boxes, detections(output, config.size), scales, strict=False)
         ]
 
     results: list[Any] = []
-    training = model.training
+    was_training = model.training
     model.eval()
     with (
-        closing(data.stream(lambda start: list(range(start, min(count, start + _BLOCK))), own, device)) as stream,
+        closing(
+            data.stream(lambda start: list(range(start, min(count, start + _BATCH_SIZE))), local_starts, device)
+        ) as stream,
         progress("scoring", count, "sample") as bar,
     ):
-        blocks = map(score, own, stream, strict=True)
+        scored = map(score, local_starts, stream, strict=True)
         for _ in starts[:: distributed.count()]:
-            results += [each for block in distributed.on_each(lambda: next(blocks, [])) for each in block]
+            results += [
+                each for batch_results in distributed.on_each(lambda: next(scored, [])) for each in batch_results
+            ]
             bar.update(len(results) - bar.n)
-            after_block()
-    model.train(training)
+            after_batch()
+    model.train(was_training)
     if config.detects:
         return box_metrics(data.samples, *zip(*results, strict=True))
-    places = np.array(results)
+    positions = np.array(results)
     return {
-        "accuracy": float((places < 1).mean()),
-        "top5": float((places < 5).mean()) if len(config.classes) > 5 else None,
+        "accuracy": float((positions < 1).mean()),
+        "top5": float((positions < 5).mean()) if len(config.classes) > 5 else None,
     }

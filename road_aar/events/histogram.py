@@ -1,4 +1,4 @@
-"""Events, and their histograms (section 3.1 of the paper)."""
+"""Raw events, and their conversion to histograms (section 3.1 of the paper)."""
 
 from typing import NamedTuple
 
@@ -11,21 +11,26 @@ OFF, ON = 0, 1  # polarities, and the channels of a histogram
 
 
 class Events(NamedTuple):
-    """Four integer arrays of one length. Times are in microseconds."""
+    """A list of events as four integer arrays of equal length.
+
+    `t` is the time in microseconds, `x` and `y` are the pixel's column and row, and `p` is the polarity, OFF or ON.
+    """
 
     t: np.ndarray
     x: np.ndarray
     y: np.ndarray
     p: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> Events:
-        return Events(*(values[chosen] for values in self))
+    def where(self, mask: np.ndarray) -> Events:
+        """Return the events that the boolean `mask` selects."""
+        return Events(*(values[mask] for values in self))
 
 
 def histogram(events: Events, bins: int, size: tuple[int, int], span: tuple[int, int] | None = None) -> Tensor:
-    """Counts, (bins, 2, height, width) float32. Every event is counted: one at the span's end goes in the last bin.
+    """Count the events per time bin, polarity and pixel, and return (bins, 2, height, width) float32.
 
-    `span` is by default from the first event to the last.
+    The bins divide `span`, in microseconds, which by default runs from the first event to the last. An event exactly
+    at its end goes in the last bin. An event outside `span` or `size` raises a `ValueError`.
     """
     t, x, y, p = (np.asarray(values).astype(np.int64) for values in events)
     start, end = span or ((t.min(), t.max()) if len(t) else (0, 0))
@@ -43,5 +48,8 @@ def histogram(events: Events, bins: int, size: tuple[int, int], span: tuple[int,
 
 
 def resized(frames: Tensor, size: tuple[int, int]) -> Tensor:
-    """Bilinear with aligned corners, as in the training code that the paper adopts. Counts become fractions."""
+    """Resize histograms, (T, 2, H, W), to the height and width `size`. Counts may become fractions.
+
+    The interpolation is bilinear with aligned corners, as in the training code that the paper adopts.
+    """
     return frames if frames.shape[2:] == size else F.interpolate(frames, size, mode="bilinear", align_corners=True)

@@ -12,12 +12,18 @@ from road_aar.models.activation_checkpointing import Blocks
 
 
 def _unit(steps: int, inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+    """Build a pre-activation unit: BatchNorm, spiking neurons over `steps` time steps, and then a convolution.
+
+    `inputs` and `outputs` are channel counts.
+    """
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
     return nn.Sequential(nn.BatchNorm2d(inputs), Spikes(steps, 0.5, surrogate.PiecewiseQuadratic(2.0)), convolution)
 
 
 class _Block(nn.Module):
+    """A residual block of two 3x3 units. It halves the resolution if it changes the number of channels."""
+
     def __init__(self, steps: int, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = 1 if inputs == outputs else 2
@@ -29,7 +35,10 @@ class _Block(nn.Module):
 
 
 class SpikingResNet(SpikingModel):
-    """Each stage after the first halves the map and doubles the width. Gives logits, (B, classes)."""
+    """A spiking ResNet that classifies event histograms.
+
+    Each stage after the first halves the resolution and doubles the number of channels.
+    """
 
     TERMS = ("classification",)
 
@@ -45,9 +54,11 @@ class SpikingResNet(SpikingModel):
         self.classifier = nn.Linear(widths[-1], len(config.classes))
 
     def forward(self, frames: Tensor) -> Tensor:
+        """Return class logits, (B, classes), for histograms of shape (B, T, 2, H, W)."""
         features = self.body(folded_in_time(frames)).unflatten(0, (-1, len(frames)))
         return self.classifier(features.mean((0, 3, 4))).float()
 
     def losses(self, output: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the label-smoothed cross-entropy summed over the batch, and the number of samples. Both are (1,)."""
         total = F.cross_entropy(output, batch.labels, label_smoothing=0.1, reduction="sum")[None]
         return total, torch.full_like(total, len(output))

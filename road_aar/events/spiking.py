@@ -1,4 +1,7 @@
-"""What the spiking networks share. Inside them, time is folded into the batch: (T * B, C, H, W)."""
+"""The layer and base class that the spiking networks share.
+
+Inside a network, the T time steps are folded into the batch axis: (T * B, C, H, W).
+"""
 
 from abc import abstractmethod
 from typing import Any
@@ -13,7 +16,11 @@ from road_aar.models.base import Model
 
 
 class Spikes(nn.Module):
-    """PLIF neurons (Fang et al., https://arxiv.org/abs/2007.05785), at rest for each batch."""
+    """A layer of parametric leaky integrate-and-fire (PLIF) neurons (Fang et al., https://arxiv.org/abs/2007.05785).
+
+    `gradient` is the surrogate gradient of a spike. The neurons are reset after each call, so no state carries over
+    between batches.
+    """
 
     def __init__(self, steps: int, threshold: float, gradient: surrogate.SurrogateFunctionBase) -> None:
         super().__init__()
@@ -23,7 +30,8 @@ class Spikes(nn.Module):
         )
 
     def forward(self, currents: Tensor) -> Tensor:
-        try:  # potentials add up over time, so they stay in float32
+        """Run the neurons over all time steps, and return their spikes, 0 or 1. Both tensors are (T * B, C, H, W)."""
+        try:  # Membrane potentials accumulate over time, so they stay in float32.
             spikes = self.neurons(currents.float().movedim(1, -1).unflatten(0, (self.steps, -1)))
         finally:
             self.neurons.reset()
@@ -31,16 +39,19 @@ class Spikes(nn.Module):
 
 
 def folded_in_time(frames: Tensor) -> Tensor:
-    """From (B, T, 2, H, W)."""
+    """Reshape histograms from (B, T, 2, H, W) to (T * B, 2, H, W), in channels-last memory format."""
     return frames.transpose(0, 1).flatten(0, 1).contiguous(memory_format=torch.channels_last)
 
 
 class SpikingModel(Model):
-    """Takes histograms, (B, T, 2, H, W)."""
+    """The base class of the spiking networks, which take histograms of shape (B, T, 2, H, W).
+
+    `TERMS` names the model's loss terms.
+    """
 
     config: EventConfig
     TERMS: tuple[str, ...]
 
     @abstractmethod
     def losses(self, output: Any, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The total and the count of each of TERMS."""
+        """Return each loss term's sum over the batch, and the count to divide it by. Both are (len(TERMS),)."""

@@ -20,31 +20,44 @@ from road_aar.events.config import EventConfig
 from road_aar.events.spiking import Spikes, SpikingModel, folded_in_time
 from road_aar.models.activation_checkpointing import Blocks
 
-_RATIOS = [[2], [2, 3], [2, 3], [2, 3], [2], [2]]
-_EXTRAS = ((2, 640), (4, 320), (2, 320))  # by how much each first narrows, and its channels at a growth of 24
+_RATIOS = [[2], [2, 3], [2, 3], [2, 3], [2], [2]]  # the anchors' aspect ratios on each feature map
+# For each extra stage: the factor by which its bottleneck cuts the channels, and its output channels at growth rate 24.
+_EXTRAS = ((2, 640), (4, 320), (2, 320))
 _CODER, _MATCHER = BoxCoder((10.0, 10.0, 5.0, 5.0)), SSDMatcher(0.5)
-_PRIOR = 0.01  # the focal loss starts from this probability
+_PRIOR = 0.01  # The class heads' bias starts at this probability, as the focal loss needs.
 
 
 class Proposals(NamedTuple):
+    """The detector's raw output for every anchor, before box decoding and non-maximum suppression."""
+
     logits: Tensor  # (B, A, K)
-    offsets: Tensor  # (B, A, 4)
-    anchors: Tensor  # (A, 4)
+    offsets: Tensor  # (B, A, 4): box regressions, encoded relative to the anchors
+    anchors: Tensor  # (A, 4): left, top, right and bottom in frame pixels
 
 
 def _unit(steps: int, inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+    """Build a unit of BatchNorm, a convolution, and then spiking neurons over `steps` time steps.
+
+    `inputs` and `outputs` are channel counts.
+    """
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight)
     return nn.Sequential(nn.BatchNorm2d(inputs), convolution, Spikes(steps, 1.0, surrogate.ATan()))
 
 
 class _Dense(nn.Sequential):
+    """A DenseNet layer, which concatenates its output to its input along the channel axis."""
+
     def forward(self, values: Tensor) -> Tensor:
         return torch.cat([values, super().forward(values)], 1)
 
 
 class SpikingSSD(SpikingModel):
-    """`model.width` is the DenseNet's growth. The heads read the spikes of six maps, summed over time."""
+    """A spiking DenseNet with SSD heads, which detects objects in event histograms.
+
+    `model.width` in the config is the DenseNet's growth rate. The heads read six feature maps of spikes, summed over
+    time.
+    """
 
     TERMS = ("classification", "boxes")
 
@@ -61,7 +74,9 @@ class SpikingSSD(SpikingModel):
             for _ in range(count):
                 layers.append(_Dense(_unit(steps, channels, 4 * growth, 1), _unit(steps, 4 * growth, growth, 3)))
                 channels += growth
-            if number != 2:  # the third block's map is not read
+            if (
+                number != 2
+            ):  # No head reads the third block's feature map, so that block shares a stage with the fourth.
                 self.stages.append(Blocks(*layers))
                 layers, widths = [], [*widths, channels]
         for narrowing, extra in _EXTRAS:
@@ -76,6 +91,7 @@ class SpikingSSD(SpikingModel):
         self.box_heads = nn.ModuleList(_head(width, 4 * n, 0) for width, n in pairs)
 
     def forward(self, frames: Tensor) -> Proposals:
+        """Return class logits and box offsets for every anchor, given histograms of shape (B, T, 2, H, W)."""
         values, maps = folded_in_time(frames), []
         for stage in self.stages:
             values = stage(values)
@@ -88,7 +104,10 @@ class SpikingSSD(SpikingModel):
         return Proposals(logits.unflatten(1, (len(anchors), -1)), offsets.unflatten(1, (-1, 4)), anchors)
 
     def losses(self, output: Proposals, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Focal and smooth L1, each over the number of matched anchors."""
+        """Return the summed focal and smooth L1 losses, (2,), and their divisors, (2,).
+
+        Both divisors are the number of anchors that match a true box.
+        """
         classes, offsets = torch.zeros_like(output.logits), torch.zeros_like(output.offsets)
         for row, boxes in enumerate(torch.from_numpy(each).to(offsets) for each in batch.boxes):
             if len(boxes):
@@ -103,6 +122,7 @@ class SpikingSSD(SpikingModel):
 
 
 def _head(inputs: int, outputs: int, bias: float) -> nn.Module:
+    """Build an SSD prediction head: BatchNorm and a 3x3 convolution whose bias is initialized to `bias`."""
     convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
     nn.init.normal_(convolution.weight, std=0.01)
     assert convolution.bias is not None
@@ -111,7 +131,11 @@ def _head(inputs: int, outputs: int, bias: float) -> nn.Module:
 
 
 def detections(output: Proposals, size: tuple[int, int]) -> list[np.ndarray]:
-    """For each sample, (n, 6): left, top, right, bottom, class and score."""
+    """Decode the detector's output into each sample's final boxes, by score threshold and non-maximum suppression.
+
+    A sample's array is (n, 6), with up to 100 rows: left, top, right and bottom in frame pixels, the class and the
+    score. Boxes are clipped to `size`, the frame's height and width.
+    """
     found = []
     for logits, offsets in zip(output.logits, output.offsets, strict=True):
         scores, anchors = logits.sigmoid().topk(min(200, len(logits)), 0)

@@ -1,4 +1,4 @@
-"""Training a spiking model, in the project's one loop."""
+"""Training of a spiking model, with the same training loop as the video models use."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -13,7 +13,7 @@ from road_aar.errors import UserError
 from road_aar.events import gen1
 from road_aar.events.batches import Batch, Histograms, augmented, list_samples
 from road_aar.events.config import EventConfig
-from road_aar.events.evaluation import build_spiking_model, measured
+from road_aar.events.evaluation import build_spiking_model, compute_metrics
 from road_aar.events.samples import Sample
 from road_aar.events.spiking import SpikingModel
 from road_aar.models.activation_checkpointing import needs_recompute
@@ -29,14 +29,22 @@ from road_aar.training.seeding import seed_torch
 
 
 class SpikingLearner(Learner):
+    """The `Learner` through which the shared training loop trains a spiking model."""
+
     config: EventConfig
     model: SpikingModel
 
     @property
     def terms(self) -> dict[str, float]:
+        """Return the weight of each of the model's loss terms, which is always 1."""
         return dict.fromkeys(self.model.TERMS, 1.0)
 
     def prepare(self) -> dict[str, torch.optim.Optimizer]:
+        """Switch activation checkpointing on or off, and return the optimizers.
+
+        If `train.checkpointing` is unset, it is used when the activations would fill over half of the device's
+        memory.
+        """
         recompute = self.config.train.checkpointing
         if recompute is None:
             sample = torch.zeros(2, self.config.data.bins, 2, *self.config.size, device=self.device)
@@ -45,20 +53,25 @@ class SpikingLearner(Learner):
         return super().prepare()
 
     def losses(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        """Run the forward pass, and yield the loss terms' sums and counts once: the batch is a single micro-batch."""
         with devices.autocast(self.precision, self.device):
             output = self.network(batch.frames)
         yield self.model.losses(output, batch)
 
 
 def training_set(config: EventConfig, root: Path) -> tuple[EventConfig, list[Sample]]:
-    """The samples, and the config with their classes."""
+    """Return a copy of the config with `data.classes` filled in, and the samples of the training split."""
     samples = list_samples(config, root, "train")
     classes = gen1.CLASSES if config.detects else config.classes or sorted({sample.label for sample in samples})
     return replace(config, data=replace(config.data, classes=list(classes))), samples
 
 
 def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -> None:
-    """The test split is never looked at. Only Gen1 has a val split."""
+    """Train a spiking model on the dataset at `root`, in the run folder `out`.
+
+    An interrupted run resumes, and a finished one is left as it is. The test split is never read. Validation runs
+    only if there is a val split, which only Gen1 has.
+    """
     config, samples = training_set(config, root)
     val = list_samples(config, root, "val", optional=True)
     order = Order([sample.id for sample in samples], config.train)
@@ -70,21 +83,25 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
     job = BaseJob(config, RunFolder(out))
     paths = list(dict.fromkeys(str(sample.path) for sample in samples))
     inputs = {"the training samples or their labels": labels, "the training recordings": files_fingerprint(paths)}
-    # Format 1 hashed a detector's boxes before they were cropped, so only its other inputs can be compared.
+    # Runs of format 1 hashed a detector's boxes before cropping them. Storing the hash under a different key means
+    # that only the other inputs of such a run are compared when it resumes.
     if config.detects:
         inputs["the training samples or their boxes"] = inputs.pop("the training samples or their labels")
-    with claimed([job], lambda _: (inputs, {})) as left:
-        if not left:
+    with claimed([job], lambda _: (inputs, {})) as unfinished:
+        if not unfinished:
             return
         device, data = devices.device(), Histograms(samples, config)
         precision = devices.choose_precision(precision, device)
-        data.keep()
+        data.preload()
         seed_torch(config)
         learner = SpikingLearner(
             job, build_spiking_model(config), order, Lineage(["train"], list(order.ids)), precision
         )
 
         def stream(steps: range) -> Generator[Batch]:
+            """Yield this rank's augmented batch for each step. The seed, the step and the rank determine the
+            augmentation.
+            """
             with closing(data.stream(order.own, steps, device)) as batches:
                 for step, batch in zip(steps, batches, strict=True):
                     yield augmented(
@@ -92,7 +109,8 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
                     )
 
         def validate(_: Sequence[SpikingLearner], check: Callable[[], None]) -> list[Validation]:
-            metrics = measured(learner.model, Histograms(val, config), precision, after_block=check)
+            """Evaluate the model on the val split and return its metrics, calling `check` between batches."""
+            metrics = compute_metrics(learner.model, Histograms(val, config), precision, after_batch=check)
             return [Validation({f"val_{name}": value for name, value in metrics.items()})]
 
         run_loop([learner], stream, validate if val else None)

@@ -1,7 +1,8 @@
-"""ShapeAug and the augmentations that the paper compares it with, for anyone's pipeline. They need only torch.
+"""ShapeAug and the augmentations that the paper compares it with. They need only torch, so any pipeline can use them.
 
-Each takes counts of shape (T, 2, H, W), or a batch of them, on any device, and returns a new tensor. Each sample
-is changed with probability `p`. Without `rng`, the choices follow torch's seed, which differs between workers.
+Each takes event counts of shape (T, 2, H, W), or a batch of them, on any device, and returns a new tensor. Each
+sample is transformed with probability `p`. Without `rng`, the random draws follow torch's seed, which differs
+between data loader workers.
 """
 
 from abc import ABC, abstractmethod
@@ -18,10 +19,12 @@ Rng = np.random.Generator
 
 
 def torch_rng() -> Rng:
+    """Return a new NumPy generator, seeded from torch's global generator."""
     return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def require_histograms(frames: Tensor, *dimensions: int) -> None:
+    """Raise a `ValueError` unless the number of axes is one of `dimensions`, and the last four are (T, 2, H, W)."""
     if frames.ndim not in dimensions or frames.shape[-3] != 2:
         raise ValueError(
             f"Expected {' or '.join(map(str, dimensions))} axes that end in (T, 2, H, W), not {tuple(frames.shape)}."
@@ -30,9 +33,15 @@ def require_histograms(frames: Tensor, *dimensions: int) -> None:
 
 @dataclass(kw_only=True)
 class Transform(ABC):
+    """The base class of augmentations that change each sample with probability `p`. Subclasses define `apply`."""
+
     p: float = 1.0
 
     def __call__(self, frames: Tensor, rng: Rng | None = None) -> Tensor:
+        """Transform each sample with probability `p`, and return a new float tensor of the same shape.
+
+        `frames` is one sample, (T, 2, H, W), or a batch, (B, T, 2, H, W).
+        """
         require_histograms(frames, 4, 5)
         rng, batch = rng or torch_rng(), (frames if frames.ndim == 5 else frames[None]).float()
         chosen = torch.from_numpy(np.flatnonzero(rng.random(len(batch)) < self.p)).to(frames.device)
@@ -43,16 +52,15 @@ class Transform(ABC):
 
     @abstractmethod
     def apply(self, batch: Tensor, rng: Rng) -> Tensor:
-        """A changed copy of (B, T, 2, H, W)."""
+        """Return a copy of the batch, (B, T, 2, H, W), in which every sample is transformed, whatever `p` is."""
 
 
 @dataclass
 class ShapeAug(Transform):
-    """Moving shapes hide the events behind them, and cause events at their edges (section 3.2 of the paper).
+    """An augmentation in which moving shapes hide the events behind them, and cause new events at their edges.
 
-    Args:
-        largest, polygons, speed: of the shapes, in pixels; see `Shapes`.
-        noise: the share of the simulated events that is dropped.
+    See section 3.2 of the paper. `largest` (in pixels), `polygons` and `speed` (in pixels per time step) describe
+    the shapes, as in `Shapes`. `noise` is the share of the simulated events that is dropped.
     """
 
     largest: float = 30
@@ -61,6 +69,7 @@ class ShapeAug(Transform):
     noise: float = 0.2
 
     def apply(self, batch: Tensor, rng: Rng) -> Tensor:
+        """Return a copy of the batch, (B, T, 2, H, W), with random moving shapes in front of every sample."""
         samples, steps, _, height, width = batch.shape
         shapes, size = Shapes(self.largest, polygons=self.polygons, speed=self.speed), (height, width)
         poses = simulate(shapes, samples, size, np.arange(steps + 1), rng)
@@ -68,14 +77,19 @@ class ShapeAug(Transform):
 
 
 def with_shapes(batch: Tensor, cover: Tensor, noise: float, rng: Rng) -> Tensor:
-    """`cover`, (B, T + 1, H, W), is where shapes are before and after each step. They are brighter than the scene."""
+    """Return a copy of the batch, (B, T, 2, H, W), with events under shapes removed and events at their edges added.
+
+    `cover`, (B, T + 1, H, W) bool, marks the pixels that shapes cover before and after each time step. Shapes are
+    brighter than the scene, so a newly covered pixel gets an ON event and a newly uncovered one an OFF event. Each
+    new event is dropped with probability `noise`.
+    """
     before, after = cover[:, :-1], cover[:, 1:]
     result = torch.sign(batch).contiguous()
     # The paper clips the change in brightness to the mean of the sample's non-zero counts.
-    total, cells = batch.flatten(1).sum(1), result.flatten(1).sum(1)
-    level = torch.where(cells > 0, total / cells, 1)
+    total, nonzero_cells = batch.flatten(1).sum(1), result.flatten(1).sum(1)
+    level = torch.where(nonzero_cells > 0, total / nonzero_cells, 1)
     torch.mul(batch, (~(before | after)).view(torch.uint8).float()[:, :, None], out=result)
-    edges = _places((before ^ after).flatten())
+    edges = _true_indices((before ^ after).flatten())
     edges = edges[torch.from_numpy(rng.random(len(edges), np.float32) >= noise).to(batch.device)]
     plane = cover.shape[2] * cover.shape[3]
     step = edges // plane
@@ -83,20 +97,25 @@ def with_shapes(batch: Tensor, cover: Tensor, noise: float, rng: Rng) -> Tensor:
     return result
 
 
-def _places(flags: Tensor) -> Tensor:
-    """On the CPU, NumPy finds them several times faster."""
+def _true_indices(flags: Tensor) -> Tensor:
+    """Return the indices at which a 1-D boolean tensor is true. On the CPU, NumPy finds them several times faster."""
     return torch.from_numpy(np.flatnonzero(flags.numpy())) if flags.is_cpu else flags.nonzero()[:, 0]
 
 
 @dataclass
 class Geo(Transform):
-    """The paper's geometric baseline: a crop after padding by `shift`, a flip, and a rotation."""
+    """The paper's geometric baseline augmentation: a random shift, horizontal flip and rotation.
+
+    `shift` is the largest shift in pixels, which equals a random crop after padding by that much. `flip` is a
+    probability, and `degrees` is the largest angle.
+    """
 
     shift: int = 7
     flip: float = 0.5
     degrees: float = 15
 
     def apply(self, batch: Tensor, rng: Rng) -> Tensor:
+        """Return a copy of the batch, (B, T, 2, H, W), with each sample randomly shifted, flipped and rotated."""
         count = len(batch)
         angle, mirror = (
             np.radians(rng.uniform(-self.degrees, self.degrees, count)),
@@ -108,9 +127,15 @@ class Geo(Transform):
 
 @dataclass
 class EventDrop(Transform):
-    """Gu et al., https://arxiv.org/abs/2106.05836: drops nothing, a stretch of time, a box, or events at random."""
+    """The EventDrop augmentation (Gu et al., https://arxiv.org/abs/2106.05836).
+
+    With equal probability, it drops nothing, a time interval, a rectangle, or events at random.
+    """
 
     def apply(self, batch: Tensor, rng: Rng) -> Tensor:
+        """Return a copy of the batch, (B, T, 2, H, W), with one of the four drop modes chosen at random for each
+        sample.
+        """
         steps, _, height, width = batch.shape[1:]
         result, generator = batch.clone(), torch.Generator(batch.device).manual_seed(int(rng.integers(2**62)))
         for sample, kind in zip(result, rng.integers(4, size=len(batch)), strict=True):
@@ -127,14 +152,21 @@ class EventDrop(Transform):
         return torch.where(result.flatten(1).any(1)[:, None, None, None, None], result, batch)
 
 
-def _thin(sample: Tensor, chances: np.ndarray, generator: torch.Generator) -> None:
-    """Drop each event with its time step's chance. A resized count of 2.5 stands for three events."""
-    places = sample.nonzero(as_tuple=True)
-    values, kept = sample[places], torch.from_numpy(np.clip(1 - chances, 0, 1)).to(sample)[places[0]]
-    sample[places] = values * (torch.binomial(values.ceil(), kept, generator) / values.ceil())
+def _thin(sample: Tensor, drop_probabilities: np.ndarray, generator: torch.Generator) -> None:
+    """Drop events from a sample, (T, 2, H, W), in place and at random, with a probability for each time step.
+
+    A fractional count from resizing is rounded up, so that 2.5 stands for three events.
+    """
+    indices = sample.nonzero(as_tuple=True)
+    values, keep_probabilities = (
+        sample[indices],
+        torch.from_numpy(np.clip(1 - drop_probabilities, 0, 1)).to(sample)[indices[0]],
+    )
+    sample[indices] = values * (torch.binomial(values.ceil(), keep_probabilities, generator) / values.ceil())
 
 
 def _erase(sample: Tensor, height: int, width: int, rng: Rng) -> None:
+    """Zero a randomly placed rectangle of `height` by `width` pixels in all time steps of a sample, in place."""
     top, left = (
         rng.integers(max(0, extent - side) + 1) for extent, side in zip(sample.shape[2:], (height, width), strict=True)
     )
@@ -143,9 +175,13 @@ def _erase(sample: Tensor, height: int, width: int, rng: Rng) -> None:
 
 @dataclass
 class RandomErasing(Transform):
-    """Zhong et al., https://arxiv.org/abs/1708.04896, with torchvision's ranges: one box, empty in all steps."""
+    """The Random Erasing augmentation (Zhong et al., https://arxiv.org/abs/1708.04896).
+
+    It zeroes one rectangle in all time steps. The ranges of its area and aspect ratio are torchvision's.
+    """
 
     def apply(self, batch: Tensor, rng: Rng) -> Tensor:
+        """Return a copy of the batch, (B, T, 2, H, W), with one random rectangle zeroed in each sample."""
         result = batch.clone()
         for sample in result:
             area, ratio = rng.uniform(0.02, 0.33) * sample[0, 0].numel(), np.exp(rng.uniform(np.log(0.3), np.log(3.3)))
@@ -155,14 +191,20 @@ class RandomErasing(Transform):
 
 @dataclass
 class EventMix:
-    """Shen et al., https://arxiv.org/abs/2205.12054: a smooth region of space and time comes from another sample.
+    """The EventMix augmentation (Shen et al., https://arxiv.org/abs/2205.12054).
 
-    It takes a batch, (B, T, 2, H, W), and its labels as probabilities, (B, classes), and returns both.
+    With probability `p`, it replaces a smooth region of a sample, in space and time, with that of another sample in
+    the batch.
     """
 
     p: float = 1.0
 
     def __call__(self, batch: Tensor, labels: Tensor, rng: Rng | None = None) -> tuple[Tensor, Tensor]:
+        """Return mixed copies of the batch, (B, T, 2, H, W), and of its label probabilities, (B, classes).
+
+        Two samples' labels are weighted by the share of each one's events that is in the mix. A batch of one is not
+        mixed.
+        """
         require_histograms(batch, 5)
         if labels.ndim != 2 or len(labels) != len(batch):
             raise ValueError(f"Expected one-hot labels, ({len(batch)}, classes), not {tuple(labels.shape)}.")
@@ -170,21 +212,24 @@ class EventMix:
         mixed, mixed_labels = batch.clone(), labels.clone()
         for row in np.flatnonzero(rng.random(len(batch)) < self.p * (len(batch) > 1)).tolist():
             other = (row + int(rng.integers(1, len(batch)))) % len(batch)
-            mask = _region(batch, rng)
+            mask = _random_region(batch, rng)
             mixed[row] = torch.where(mask, batch[other], batch[row])
             lost, gained = ((batch[each] * mask).sum() / batch[each].sum().clamp(min=1e-9) for each in (row, other))
             mixed_labels[row] = labels[row].lerp(labels[other], gained / (1 - lost + gained).clamp(min=1e-9))
         return mixed, mixed_labels
 
 
-def _region(batch: Tensor, rng: Rng) -> Tensor:
-    """Where a sum of three Gaussians is highest: (T, 1, H, W) bool."""
-    bells = [
+def _random_region(batch: Tensor, rng: Rng) -> Tensor:
+    """Return a random mask, (T, 1, H, W) bool, that is smooth in space and time and fits the batch's samples.
+
+    The mask is true where a sum of three random Gaussians is highest.
+    """
+    gaussians = [
         np.exp(
             -0.5 * ((np.arange(n) - rng.integers(n, size=(3, 1))) / (np.maximum(rng.random((3, 1)), 0.1) * n / 2)) ** 2
         )
         for n in (batch.shape[1], *batch.shape[3:])
     ]
-    parts = (torch.from_numpy(each).to(batch) for each in (rng.random((3, 1)) * bells[0], *bells[1:]))
+    parts = (torch.from_numpy(each).to(batch) for each in (rng.random((3, 1)) * gaussians[0], *gaussians[1:]))
     field = torch.einsum("kt,ky,kx->tyx", *parts)
     return (field > field.flatten().kthvalue(max(1, round((1 - rng.beta(2, 2)) * field.numel()))).values)[:, None]
