@@ -1,1 +1,1 @@
-"""A simulated junction, rendered as synthetic clips in TACO's layout."""
+"""A traffic simulator that produces synthetic clips in TACO's layout, and simulated detections for the track model."""

@@ -1,7 +1,7 @@
-"""What a detector and the optical flow would make of a simulated world, with their misses, jitter and confusions.
+"""Simulated detector and optical-flow output for a world, with realistic misses, jitter and confusions.
 
 Each flaw is one that DETR shows on real frames. `World.flaws` scales those that depend on the footage.
-Axes: T frames, N things (agents and then signs).
+Axes: T frames, N objects (the agents and then the signs) or candidate boxes.
 """
 
 from dataclasses import dataclass, fields
@@ -13,58 +13,71 @@ from road_aar.simulation.projection import TrueBoxes, behind_buildings, true_box
 from road_aar.simulation.world import World
 from road_aar.tracks.detections import CAR, COLOUR, COLUMNS, HEIGHT, KIND, PEDESTRIAN, SCORE, SIGN, TWO_WHEELER, WIDTH
 
-_HARD_TO_FIND = np.array([0.8, 1.25, 1.1, 1.1])  # by kind: a factor on the height that a detector needs
+_DIFFICULTY = np.array([0.8, 1.25, 1.1, 1.1])  # per kind: a factor on the box height that a detector needs
 
 
 class Observation(NamedTuple):
-    detections: list[np.ndarray]  # a table for each frame
-    motion: np.ndarray  # (T, 2)
-    agents: list[np.ndarray]  # for each row of each table, the agent that it shows, or -1
-    activities: list[str | None]  # of each agent
+    """The simulated detections and camera motion of one clip, with the ground truth behind them."""
+
+    detections: list[np.ndarray]  # a detection table for each frame, as in `tracks.detections`
+    motion: np.ndarray  # (T, 2): shift and log zoom, as `camera_motion` returns them
+    agents: list[np.ndarray]  # for each row of each table: the index of the agent that it shows, or -1
+    activities: list[str | None]  # each agent's activity name, or None
 
 
 @dataclass
 class _Candidates:
-    """Boxes that the detector may report. The last axis of each array is N."""
+    """Boxes that the simulated detector may report, each with a probability. The last axis of every array is N."""
 
-    sides: np.ndarray  # (4, T, N): left, top, right and bottom
-    chance: np.ndarray  # (T, N): that it is reported
-    clarity: np.ndarray  # (T, N): the log of its height over the height at which half are found
-    colours: np.ndarray  # (3, N)
+    sides: np.ndarray  # (4, T, N): left, top, right and bottom, in frame widths from the centre
+    chance: np.ndarray  # (T, N): the probability that the box is reported
+    clarity: np.ndarray  # (T, N): log(box height / the height at which half of such objects are detected)
+    colours: np.ndarray  # (3, N): RGB, from 0 to 1
     kinds: np.ndarray
-    agents: np.ndarray  # the agent that it shows, or -1
+    agents: np.ndarray  # the index of the agent that each box shows, or -1
 
     def take(self, columns: np.ndarray) -> _Candidates:
+        """Return a copy that holds only the candidates at these indices."""
         return _Candidates(*(getattr(self, each.name)[..., columns] for each in fields(self)))
 
-    def followed_by(self, *others: _Candidates) -> _Candidates:
+    def concatenate(self, *others: _Candidates) -> _Candidates:
+        """Return these candidates followed by those of `others`, as one new set."""
         parts = ([getattr(part, each.name) for part in (self, *others)] for each in fields(self))
         return _Candidates(*(np.concatenate(arrays, -1) for arrays in parts))
 
 
 def observe(world: World, rng: np.random.Generator) -> Observation:
+    """Simulate what a detector and optical flow would report for the world, and return it with the true activities."""
     focal = 0.5 / np.tan(world.camera.field_of_view / 2)
     half_height = rng.choice([1 / 6, 0.25]) if focal < 0.6 else rng.choice([1 / 6, 0.25], p=[0.15, 0.85])
     boxes = true_boxes(world, focal, half_height, rng)
     boxes.visible[behind_buildings(world, rng)] = 0
-    things = _things(world, boxes, rng)
-    # A lenient annotator sees smaller agents than the detector does.
-    activities = world.activities((boxes.visible > 0.3) & (things.clarity > -0.4 - 0.8 * world.leniency))
-    _merge_and_cut_overlapping(things, boxes.covers, world.flaws, rng)
-    candidates = things.followed_by(_duplicates(things, world.flaws, rng), _ghosts(world, focal, half_height, rng))
+    objects = _true_candidates(world, boxes, rng)
+    # With lenient labels, an agent counts even if it is too small for the detector.
+    activities = world.activities((boxes.visible > 0.3) & (objects.clarity > -0.4 - 0.8 * world.leniency))
+    _merge_and_cut_overlapping(objects, boxes.covers, world.flaws, rng)
+    candidates = objects.concatenate(
+        _duplicates(objects, world.flaws, rng), _false_positives(world, focal, half_height, rng)
+    )
     rows = _noisy_rows(candidates, world, rng)
     found = rng.random(candidates.chance.shape) < candidates.chance
     tables = [table[kept] for table, kept in zip(rows, found, strict=True)]
-    return Observation(tables, _flow(world, focal, rng), [candidates.agents[kept] for kept in found], activities)
+    return Observation(
+        tables, _simulated_camera_motion(world, focal, rng), [candidates.agents[kept] for kept in found], activities
+    )
 
 
-def _things(world: World, boxes: TrueBoxes, rng: np.random.Generator) -> _Candidates:
+def _true_candidates(world: World, boxes: TrueBoxes, rng: np.random.Generator) -> _Candidates:
+    """Return a candidate for each real agent and sign, with its probability of being detected in each frame.
+
+    The probability depends on the box's height and visibility, and on random per-object difficulty and dropouts.
+    """
     kinds, count, flaws = boxes.kinds, len(boxes.kinds), world.flaws
-    # The height at which half of the agents are found: small for sharp footage, and larger for small or dark frames.
+    # `limit` is the box height at which half of the objects are detected. It grows for small or dark frames.
     limit = np.exp(rng.uniform(np.log(0.007), np.log(0.024)) + 0.3 * flaws + rng.normal(0, 0.25 + 0.15 * flaws, count))
-    clarity = np.log((boxes.sides[3] - boxes.sides[1]).clip(1e-4) / (limit * _HARD_TO_FIND[kinds]))
+    clarity = np.log((boxes.sides[3] - boxes.sides[1]).clip(1e-4) / (limit * _DIFFICULTY[kinds]))
     chance = boxes.visible.clip(0, 0.6) / 0.6 * rng.uniform(0.88, 1) / (1 + np.exp(-4 * clarity))
-    # Some road users are hard to find for their looks, and some are lost for a run of frames.
+    # Some road users are hard to detect because of their appearance, and some are lost for a run of frames.
     chance *= np.where(rng.random(count) < 0.1 + 0.1 * flaws, rng.uniform(0.3 - 0.2 * flaws, 0.8, count), 1)
     is_lost = abs(np.linspace(0, 1, len(chance))[:, None] - rng.random(count)) < rng.exponential(0.13, count)
     chance *= ~(is_lost & (rng.random(count) < 0.3 * flaws))
@@ -73,26 +86,37 @@ def _things(world: World, boxes: TrueBoxes, rng: np.random.Generator) -> _Candid
     return _Candidates(boxes.sides, chance, clarity, colours.reshape(-1, 3).T, kinds, agents)
 
 
-def _merge_and_cut_overlapping(things: _Candidates, covers: np.ndarray, flaws: float, rng: np.random.Generator) -> None:
-    """A detector may box only the part of a thing that shows, or give two things that overlap one box."""
-    frame, back, front = np.nonzero(covers & (things.chance[:, None] > 0) & (things.chance[..., None] > 0))
-    behind, before = things.sides[:, frame, back], things.sides[:, frame, front]
-    is_alike = (things.kinds[back] == things.kinds[front]) & (before[3] - before[1] < 1.5 * (behind[3] - behind[1]))
+def _merge_and_cut_overlapping(
+    objects: _Candidates, covers: np.ndarray, flaws: float, rng: np.random.Generator
+) -> None:
+    """Modify overlapping candidates in place, to imitate how a detector handles occlusion.
+
+    At random, an occluded box is cut to its visible part, or the box in front grows to enclose both and the one
+    behind becomes less likely. `covers` is `TrueBoxes.covers`.
+    """
+    frame, back, front = np.nonzero(covers & (objects.chance[:, None] > 0) & (objects.chance[..., None] > 0))
+    back_box, front_box = objects.sides[:, frame, back], objects.sides[:, frame, front]
+    is_alike = (objects.kinds[back] == objects.kinds[front]) & (
+        front_box[3] - front_box[1] < 1.5 * (back_box[3] - back_box[1])
+    )
     draw = rng.random(len(frame))
-    merged = is_alike & (draw < flaws * np.where(things.clarity[frame, front] < 1, 0.4, 0.12))
-    keeps_right = (behind[2] - before[2]) > (before[0] - behind[0])
-    left = np.where(keeps_right, before[2], behind[0])
-    right = np.where(keeps_right, behind[2], before[0])
-    is_cut = (draw > 1 - 0.7 * flaws) & (right - left > 0.25 * (behind[2] - behind[0]))
-    things.sides[::2, frame[is_cut], back[is_cut]] = left[is_cut], right[is_cut]
-    both = np.concatenate([np.minimum(behind[:2], before[:2]), np.maximum(behind[2:], before[2:])])
-    things.sides[:, frame[merged], front[merged]] = both[:, merged]
-    things.chance[frame[merged], back[merged]] *= 0.3
+    merged = is_alike & (draw < flaws * np.where(objects.clarity[frame, front] < 1, 0.4, 0.12))
+    keeps_right = (back_box[2] - front_box[2]) > (front_box[0] - back_box[0])
+    left = np.where(keeps_right, front_box[2], back_box[0])
+    right = np.where(keeps_right, back_box[2], front_box[0])
+    is_cut = (draw > 1 - 0.7 * flaws) & (right - left > 0.25 * (back_box[2] - back_box[0]))
+    objects.sides[::2, frame[is_cut], back[is_cut]] = left[is_cut], right[is_cut]
+    union = np.concatenate([np.minimum(back_box[:2], front_box[:2]), np.maximum(back_box[2:], front_box[2:])])
+    objects.sides[:, frame[merged], front[merged]] = union[:, merged]
+    objects.chance[frame[merged], back[merged]] *= 0.3
 
 
-def _duplicates(things: _Candidates, flaws: float, rng: np.random.Generator) -> _Candidates:
-    """Second boxes on a thing: beside it, on a part of it, or on its rider or driver."""
-    copies = things.take(np.flatnonzero(rng.random(len(things.kinds)) < 0.33 + 0.2 * flaws))
+def _duplicates(objects: _Candidates, flaws: float, rng: np.random.Generator) -> _Candidates:
+    """Return extra candidates that duplicate a random subset of the objects.
+
+    A duplicate covers the whole object, a part of it, or its rider or driver.
+    """
+    copies = objects.take(np.flatnonzero(rng.random(len(objects.kinds)) < 0.33 + 0.2 * flaws))
     count = len(copies.kinds)
     copies.chance *= rng.uniform(0, 0.25) + flaws * rng.beta(0.5, 2.5, count)
     copies.clarity *= 0
@@ -109,8 +133,11 @@ def _duplicates(things: _Candidates, flaws: float, rng: np.random.Generator) -> 
     return copies
 
 
-def _ghosts(world: World, focal: float, half_height: float, rng: np.random.Generator) -> _Candidates:
-    """Scenery that is taken for a road user. In poor footage, so are road markings and the ego's bonnet."""
+def _false_positives(world: World, focal: float, half_height: float, rng: np.random.Generator) -> _Candidates:
+    """Return random candidates where there is no object, as if scenery were mistaken for a road user or sign.
+
+    In poor footage, they also stand for road markings and the ego's bonnet.
+    """
     count = rng.poisson(rng.gamma(2, 2 + world.flaws))
     kinds = rng.choice([CAR, PEDESTRIAN, TWO_WHEELER, SIGN], count, p=[0.45, 0.4, 0.05, 0.1])
     is_large = rng.random(count) < 0.12 * world.flaws
@@ -128,7 +155,10 @@ def _ghosts(world: World, focal: float, half_height: float, rng: np.random.Gener
 
 
 def _noisy_rows(candidates: _Candidates, world: World, rng: np.random.Generator) -> np.ndarray:
-    """(T, N, COLUMNS): what the detector reports for each candidate, if it does."""
+    """Return the detection row that each candidate would get in each frame if reported: (T, N, COLUMNS).
+
+    The rows have jittered boxes, random scores, noisy colours and sometimes the wrong kind.
+    """
     left, top, right, bottom = candidates.sides
     kinds, clarity, shape, flaws = candidates.kinds, candidates.clarity, candidates.chance.shape, world.flaws
     rows = np.zeros((*shape, COLUMNS), np.float32)
@@ -138,9 +168,9 @@ def _noisy_rows(candidates: _Candidates, world: World, rng: np.random.Generator)
     sizes = rows[..., WIDTH : HEIGHT + 1].clip(1e-3)
     rows[..., :WIDTH] += 0.6 * jitter[..., :2] * sizes
     rows[..., WIDTH : HEIGHT + 1] = sizes * np.exp(jitter[..., 2:] * (1.6, 1))
-    rows[..., WIDTH] *= np.exp(rng.normal(0, 0.15 * flaws, shape) * (kinds == PEDESTRIAN))  # strides
-    sureness = clarity.clip(0, 3) * candidates.chance * np.exp(rng.normal(0, 0.7 * flaws, len(kinds)))
-    rows[..., SCORE] = 1 - 0.5 * rng.random(shape) ** ((0.5 + 3 * sureness) / world.jitter**1.5)
+    rows[..., WIDTH] *= np.exp(rng.normal(0, 0.15 * flaws, shape) * (kinds == PEDESTRIAN))  # from their strides
+    confidence = clarity.clip(0, 3) * candidates.chance * np.exp(rng.normal(0, 0.7 * flaws, len(kinds)))
+    rows[..., SCORE] = 1 - 0.5 * rng.random(shape) ** ((0.5 + 3 * confidence) / world.jitter**1.5)
     # Distant riders are taken for pedestrians, and so are some near ones whose vehicle is missed.
     recognized = rng.uniform(0.6 - 0.3 * flaws, 1, len(kinds)) / (1 + np.exp(-3 * (clarity - rng.uniform(0.2, 1.2))))
     as_pedestrian = (kinds == TWO_WHEELER) & (rng.random(shape) > recognized)
@@ -153,13 +183,17 @@ def _noisy_rows(candidates: _Candidates, world: World, rng: np.random.Generator)
     narrowed = np.minimum(rows[..., WIDTH], 0.55 * rows[..., HEIGHT])
     rows[..., WIDTH] = np.where(as_pedestrian & ~as_car, narrowed, rows[..., WIDTH])
     light = rng.normal(0, 0.02, (*shape, 1)).cumsum(0) + rng.normal(0, 0.035, (*shape, 1))
-    contrast = 1 - 0.4 * flaws * rng.random()  # in dull footage, all road users look alike
+    contrast = 1 - 0.4 * flaws * rng.random()  # In dull footage, all road users look alike.
     rows[..., COLOUR] = contrast * candidates.colours.T + world.jitter**1.5 * light
     return rows
 
 
-def _flow(world: World, focal: float, rng: np.random.Generator) -> np.ndarray:
-    """The scenery is at a distance that the camera cannot know, and at times the flow finds nothing."""
+def _simulated_camera_motion(world: World, focal: float, rng: np.random.Generator) -> np.ndarray:
+    """Simulate the output of `camera_motion`: each frame's sideways shift in frame widths and its log zoom, (T, 2).
+
+    The zoom depends on a random distance to the scenery, which a camera cannot know. In some frames, mostly with
+    fast motion, the flow fails and both values are 0.
+    """
     camera, frames = world.camera, len(world.times)
     turn = np.diff(camera.yaw, prepend=camera.yaw[0])
     advance = np.hypot(*np.diff(camera.track, axis=0, prepend=camera.track[:1]).T)
@@ -168,5 +202,5 @@ def _flow(world: World, focal: float, rng: np.random.Generator) -> np.ndarray:
     zoom = np.minimum(advance / distance, 0.4)
     motion = np.stack([shift + zoom * rng.normal(0, 0.05, frames), zoom + shift * rng.normal(0, 0.15, frames)], 1)
     fails = rng.random(frames) < 0.01 + 2.5 * np.maximum(0, abs(shift) + zoom - 0.12)
-    motion[:, 0] += rng.normal(0, 0.15 * world.flaws) * zoom  # the scenery on one side is nearer
+    motion[:, 0] += rng.normal(0, 0.15 * world.flaws) * zoom  # The scenery on one side is nearer.
     return ((motion + rng.normal(0, 3e-4, (frames, 2))) * ~fails[:, None]).astype(np.float32)

@@ -1,6 +1,6 @@
-"""The boxes that a simulated camera sees, before a detector's noise.
+"""Projection of a simulated world into ground-truth 2D boxes, before any detector noise.
 
-Axes: T frames, N things (agents and then signs).
+Axes: T frames, N objects (the agents and then the signs).
 """
 
 from typing import NamedTuple
@@ -12,32 +12,39 @@ from road_aar.simulation.world import World
 from road_aar.tracks.detections import CAR, PEDESTRIAN, SIGN, TWO_WHEELER
 
 _KINDS = {"C": CAR, "K": TWO_WHEELER, "P": PEDESTRIAN}
-_SIZES = np.array([(4.5, 1.85, 1.55), (1.9, 0.7, 1.65), (0.6, 0.55, 1.72), (0.4, 0.4, 1.0)])  # length, width, height
+# The length, width and height of each kind, in metres.
+_SIZES = np.array([(4.5, 1.85, 1.55), (1.9, 0.7, 1.65), (0.6, 0.55, 1.72), (0.4, 0.4, 1.0)])
 _CORNERS = np.array([(0.5, 0.5), (0.5, -0.5), (-0.5, 0.5), (-0.5, -0.5)])
-_NEAR = 0.6  # metres
+_NEAR = 0.6  # the near plane's distance in metres
 
 
 class TrueBoxes(NamedTuple):
-    kinds: np.ndarray  # (N,)
-    sides: np.ndarray  # (4, T, N): left, top, right and bottom, in widths of the frame from its centre
-    visible: np.ndarray  # (T, N): the share of each thing that shows
-    covers: np.ndarray  # (T, N, N) bool: the second thing is in front of the first, over most of its height
+    """The ground-truth 2D box of every object in every frame, with how much of it is occluded and by what."""
+
+    kinds: np.ndarray  # (N,): CAR, TWO_WHEELER, PEDESTRIAN or SIGN
+    sides: np.ndarray  # (4, T, N): left, top, right and bottom, in frame widths from the centre, y downward
+    visible: np.ndarray  # (T, N): the visible share of each object, which is 0 outside the frame
+    covers: np.ndarray  # (T, N, N) bool: [t, i, j] if object j is in front of i, over most of i's height
 
 
 def true_boxes(world: World, focal: float, half_height: float, rng: np.random.Generator) -> TrueBoxes:
-    """`focal` and `half_height` are in widths of the frame."""
+    """Project the world's agents and signs into every frame, and return their 2D boxes and mutual occlusion.
+
+    The focal length `focal` and the frame's `half_height` are in frame widths. Boxes are clipped to the frame. `rng`
+    perturbs the objects' sizes, the camera's pitch and the street's slope.
+    """
     camera, frames = world.camera, len(world.times)
     kinds = np.array([*(_KINDS[agent.kind] for agent in world.agents), *[SIGN] * len(world.signs)], int)
-    places, headings, sizes = _places(world), np.full((frames, len(kinds), 2), 0.7), _SIZES[kinds]
-    lifts = np.zeros(len(kinds))
+    positions, headings, sizes = _positions(world), np.full((frames, len(kinds), 2), 0.7), _SIZES[kinds]
+    elevations = np.zeros(len(kinds))
     for index, agent in enumerate(world.agents):
         headings[:, index] = agent.heading
         sizes[index] *= agent.scale, agent.scale**0.4, agent.scale
     sizes *= np.exp(rng.normal(0, 0.1 * world.flaws, sizes.shape))
-    lifts[len(world.agents) :] = world.signs[:, 2]
+    elevations[len(world.agents) :] = world.signs[:, 2]
     offsets = (sizes[:, None, :2] * _CORNERS)[..., None]
     corners = (
-        (places - camera.track[:, None])[:, :, None]
+        (positions - camera.track[:, None])[:, :, None]
         + offsets[:, :, 0] * headings[:, :, None]
         + offsets[:, :, 1] * right_of(headings)[:, :, None]
     )
@@ -48,8 +55,8 @@ def true_boxes(world: World, focal: float, half_height: float, rng: np.random.Ge
     # The vehicle pitches, and the street is not level.
     pitch = rng.normal(0, 0.001, (frames, 1)) + rng.normal(0, 0.002 * world.flaws, (frames, 1)).cumsum(0)
     tilt = rng.normal(0, 0.02 * world.flaws) * across.mean(2).clip(-0.5, 0.5)
-    horizon, below = (2 * camera.horizon - 1) * half_height + pitch + tilt, (camera.height - lifts)[:, None]
-    whole = np.stack(
+    horizon, below = (2 * camera.horizon - 1) * half_height + pitch + tilt, (camera.height - elevations)[:, None]
+    unclipped = np.stack(
         [
             across.min(2),
             horizon + ((below - sizes[:, 2:]) * scale).min(2),
@@ -58,33 +65,41 @@ def true_boxes(world: World, focal: float, half_height: float, rng: np.random.Ge
         ]
     )
     edges = np.array([0.5, half_height] * 2)[:, None, None]
-    left, top, right, bottom = sides = whole.clip(-edges, edges)
-    depth = np.hypot(*(places - camera.track[:, None]).transpose(2, 0, 1))
-    wide = (np.minimum(right[..., None], right[:, None]) - np.maximum(left[..., None], left[:, None])).clip(0)
-    high = (np.minimum(bottom[..., None], bottom[:, None]) - np.maximum(top[..., None], top[:, None])).clip(0)
+    left, top, right, bottom = sides = unclipped.clip(-edges, edges)
+    depth = np.hypot(*(positions - camera.track[:, None]).transpose(2, 0, 1))
+    overlap_width = (np.minimum(right[..., None], right[:, None]) - np.maximum(left[..., None], left[:, None])).clip(0)
+    overlap_height = (np.minimum(bottom[..., None], bottom[:, None]) - np.maximum(top[..., None], top[:, None])).clip(0)
     in_frame = (
-        (ahead.max(2) > 1) & (right - left > 0.15 * np.minimum(whole[2] - whole[0], 0.3)) & (bottom - top > 0.002)
+        (ahead.max(2) > 1)
+        & (right - left > 0.15 * np.minimum(unclipped[2] - unclipped[0], 0.3))
+        & (bottom - top > 0.002)
     )
     in_front = (depth[:, None] < depth[..., None]) & in_frame[:, None]
     area = ((right - left) * (bottom - top) + 1e-9)[..., None]
-    hidden = wide * high * in_front * np.where(kinds == CAR, 0.95, 0.55) / area
+    hidden = overlap_width * overlap_height * in_front * np.where(kinds == CAR, 0.95, 0.55) / area
     visible = in_frame * (1 - hidden).prod(2)
-    return TrueBoxes(kinds, sides, visible, in_front & (wide > 0) & (high > 0.7 * (bottom - top)[..., None]))
+    return TrueBoxes(
+        kinds, sides, visible, in_front & (overlap_width > 0) & (overlap_height > 0.7 * (bottom - top)[..., None])
+    )
 
 
 def behind_buildings(world: World, rng: np.random.Generator) -> np.ndarray:
-    """(T, N): blocks at the two near corners hide the far parts of the side roads."""
-    places = _places(world)
+    """Return a mask, (T, N), of the objects that buildings at the junction's two near corners hide from the camera.
+
+    The buildings are placed at random for this test alone. They hide the far parts of the side roads.
+    """
+    positions = _positions(world)
     streets, (x, y) = world.streets, world.camera.track.T[..., None]
-    corner_x = np.where(places[..., 0] > 0, *(streets.half_widths[0] + 3 + rng.exponential(6, 2)) * (1, -1))
+    corner_x = np.where(positions[..., 0] > 0, *(streets.half_widths[0] + 3 + rng.exponential(6, 2)) * (1, -1))
     corner_y = -streets.half_widths[1] - 3
-    beyond = (places[..., 0] - x) * (corner_y - y) / np.maximum(places[..., 1] - y, 0.1)
-    return (y < corner_y) & (places[..., 1] > corner_y) & (beyond / (corner_x - x) > 1)
+    beyond = (positions[..., 0] - x) * (corner_y - y) / np.maximum(positions[..., 1] - y, 0.1)
+    return (y < corner_y) & (positions[..., 1] > corner_y) & (beyond / (corner_x - x) > 1)
 
 
-def _places(world: World) -> np.ndarray:
-    places = np.zeros((len(world.times), len(world.agents) + len(world.signs), 2))
+def _positions(world: World) -> np.ndarray:
+    """Return the ground position in metres of every agent and then every sign, in every frame: (T, N, 2)."""
+    positions = np.zeros((len(world.times), len(world.agents) + len(world.signs), 2))
     for index, agent in enumerate(world.agents):
-        places[:, index] = agent.track
-    places[:, len(world.agents) :] = world.signs[:, :2]
-    return places
+        positions[:, index] = agent.track
+    positions[:, len(world.agents) :] = world.signs[:, :2]
+    return positions

@@ -1,4 +1,4 @@
-"""Synthetic scenes as a user's own dataset would be: video files and a CSV."""
+"""Conversion of a synthetic dataset to the form of a user's own data: video files and a CSV of labels."""
 
 import csv
 import io
@@ -16,7 +16,10 @@ from road_aar.storage.files import write_bytes
 
 
 def write_videos(dataset: Dataset) -> Path:
-    """Add `videos/` and `clips.csv`, which is returned."""
+    """Encode each clip as an MP4 under `videos/` in the dataset's root, write `clips.csv`, and return that file's path.
+
+    Files that exist already are left as they are.
+    """
     rows = [["path", "split", "activities"]]
     with progress("encoding", sum(len(dataset.ids(split)) for split in SPLITS), "video") as bar:
         for split in SPLITS:
@@ -33,6 +36,6 @@ def write_videos(dataset: Dataset) -> Path:
                 bar.update()
     text, path = io.StringIO(), dataset.root / "clips.csv"
     csv.writer(text).writerows(rows)
-    if not path.exists():  # it may have been edited
+    if not path.exists():  # The user may have edited an existing file.
         write_bytes(path, text.getvalue().encode())
     return path

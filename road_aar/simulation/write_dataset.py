@@ -1,4 +1,4 @@
-"""Writing synthetic scenes as a dataset in TACO's layout."""
+"""Rendering of synthetic clips into a dataset in TACO's layout."""
 
 import multiprocessing
 import shutil
@@ -20,9 +20,9 @@ from road_aar.storage.files import PARTIAL, read_record, require_writable, write
 from road_aar.storage.fingerprints import fingerprint
 from road_aar.storage.limits import MAX_SIDE
 
-CLIPS = (2400, 600, 100)
+CLIPS = (2400, 600, 100)  # in train, val and test
 FRAMES = 18
-SIZE = (64, 192)
+SIZE = (64, 192)  # height and width in pixels
 _HELD_OUT_TOWNS = 4
 
 
@@ -37,11 +37,14 @@ def synthesise(
     streets: bool = False,
     towns: int = 0,
 ) -> Dataset:
-    """Render the ids and labels of `splits_folder`, or `clips` random ones for train, val and test.
+    """Render a synthetic dataset in TACO's layout into `root`, and return it opened.
 
-    With `streets`, each clip is a random world, as the track model learns from, and has the labels that show in it.
-    With `towns`, such worlds are drawn as driving video: the train split in so many towns, val and test in others.
-    The same call goes on after an interruption. A folder that holds anything else is refused.
+    The ids and labels come from the split files in `splits_folder`. Without it they are random, and `clips` gives
+    the sizes of train, val and test. With `streets`, each clip is a random world, like those that the track model is
+    trained on, labelled with the activities that are visible in it. With `towns`, such worlds are rendered with
+    textures and weather: the train split in that many towns, and val and test in other towns.
+
+    Repeating the call resumes an interrupted run. A folder that holds anything else is refused.
     """
     if min(clips) < 1 or not 2 <= frames <= 10_000 or min(size) < 16 or max(size) > MAX_SIDE or seed < 0:
         raise UserError(
@@ -57,7 +60,7 @@ def synthesise(
     source = TacoDataset(root, splits_folder) if splits_folder else None
     style = (Towns if towns else PlainStreets if streets else Crossroads)(frames, size, seed)
     tables = {
-        split: _listed_labels(source, split, seed)
+        split: _labels_from_split_files(source, split, seed)
         if source
         else {
             each: style.label(each)
@@ -65,7 +68,7 @@ def synthesise(
         }
         for split, count in zip(SPLITS, clips, strict=True)
     }
-    _claim(root, {"frames": frames, "size": list(size), "seed": seed, "labels": fingerprint(tables)})
+    _claim_folder(root, {"frames": frames, "size": list(size), "seed": seed, "labels": fingerprint(tables)})
     todo = [item for table in tables.values() for item in table.items() if not clip_folder(root, item[0]).exists()]
     _render_all(todo, partial(_write_clip, root=root, style=style))
     files: dict[str, object] = {ids_name(split): list(tables[split]) for split in SPLITS}
@@ -80,7 +83,11 @@ def synthesise(
     return TacoDataset(root)
 
 
-def _claim(root: Path, description: dict[str, object]) -> None:
+def _claim_folder(root: Path, description: dict[str, object]) -> None:
+    """Mark an empty `root` as a synthetic dataset with these settings, or check that its existing marker matches.
+
+    Raise a `UserError` if the folder was rendered with other settings, or holds other data.
+    """
     marker = root / SYNTHETIC_MARKER
     require_writable(root)
     if marker.exists():
@@ -94,11 +101,15 @@ def _claim(root: Path, description: dict[str, object]) -> None:
 
 
 def _ids(split: str, count: int, seed: int) -> list[str]:
+    """Return `count` clip ids for a split, in TACO's form of three path components."""
     return [f"synthetic_{seed}/{split}_{index // 100}/{index % 100}" for index in range(count)]
 
 
 def _town_ids(split: str, count: int, seed: int, train_towns: int) -> list[str]:
-    """Val and test each have `_HELD_OUT_TOWNS` of their own, which do not depend on the number of train towns."""
+    """Return `count` clip ids for a split, each starting with its town. The clips cycle through the split's towns.
+
+    Val and test each have `_HELD_OUT_TOWNS` towns of their own, which do not depend on the number of train towns.
+    """
     first, towns = {
         "val": (0, _HELD_OUT_TOWNS),
         "test": (_HELD_OUT_TOWNS, _HELD_OUT_TOWNS),
@@ -107,7 +118,11 @@ def _town_ids(split: str, count: int, seed: int, train_towns: int) -> list[str]:
     return [f"town_{first + index % towns}/synthetic_{seed}_{index // 100}/{index % 100}" for index in range(count)]
 
 
-def _listed_labels(source: TacoDataset, split: str, seed: int) -> dict[str, Label]:
+def _labels_from_split_files(source: TacoDataset, split: str, seed: int) -> dict[str, Label]:
+    """Return the label-file entry of each clip that `source` lists for a split, keyed by clip id.
+
+    The test split has no published labels, so it gets random ones.
+    """
     ids = source.ids(split)
     if split not in TRAINABLE_SPLITS:
         return {clip_id: random_label(clip_id, seed) for clip_id in ids}
@@ -117,6 +132,7 @@ def _listed_labels(source: TacoDataset, split: str, seed: int) -> dict[str, Labe
 
 
 def _render_all(todo: list[tuple[str, Label]], write: partial[None]) -> None:
+    """Call `write` on each pair of a clip id and its label, with a progress bar. Many clips use a process pool."""
     workers = resources.cores()
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(workers, context, initializer=distributed.follow_parent)
@@ -129,6 +145,10 @@ def _render_all(todo: list[tuple[str, Label]], write: partial[None]) -> None:
 
 
 def _write_clip(item: tuple[str, Label], *, root: Path, style: Crossroads) -> None:
+    """Render the clip of a (clip id, label) pair, and save its JPEG frames and PNG masks in its folder under `root`.
+
+    The files go to a temporary folder that is renamed at the end, so an interruption leaves no half-written clip.
+    """
     clip_id, label = item
     pictures, first_number, jpeg_options = style.draw(clip_id, label)
     folder = clip_folder(root, clip_id)

@@ -1,1 +1,1 @@
-"""From frames to tracks: detections, camera motion and tracking. Nothing here is trained."""
+"""The steps from frames to tracks: object detection, camera motion and tracking. Nothing here is trained."""

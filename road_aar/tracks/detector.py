@@ -1,4 +1,4 @@
-"""Finding road users in a frame with a pretrained COCO detector from transformers. Results are cached by content."""
+"""Detection of road users with a pretrained COCO detector from transformers. Results are cached by frame content."""
 
 import hashlib
 import io
@@ -44,50 +44,67 @@ _KINDS = {
     "person": PEDESTRIAN,
     **dict.fromkeys(("traffic light", "stop sign"), SIGN),
 }
-_PIXELS = 400_000  # that a frame is scaled to, whatever its shape
-_LEAST_SCORE = 0.3
+_PIXELS = 400_000  # Each frame is scaled to about this many pixels, whatever its shape.
+_MIN_SCORE = 0.3
 _GPU_BATCH = 16
-_VERSION = 4  # part of the cache's key. Raise it when the same frame and weights come to give other rows
+_VERSION = 4  # This is part of the cache key. Raise it when a code change alters the detections of a frame.
 
 
 @cache
 def load_detector(name: str) -> Detector:
-    """One for all the models that name it. `name` is `owner/name` on the hub, or a folder."""
-    return Detector(_folder_of(name))
+    """Return the detector `name`, which is `owner/name` on the Hugging Face hub or a folder.
+
+    All models that name the same detector share one instance.
+    """
+    return Detector(_detector_folder(name))
 
 
-def _folder_of(name: str) -> Path:
-    by_hand = user_cache_path("road-aar") / "detectors" / name.replace("/", "--")
-    for folder in (user_path(name), by_hand):
+def _detector_folder(name: str) -> Path:
+    """Return the folder that holds the detector's files, downloading them from the hub if necessary.
+
+    `name` as a local folder takes precedence, and then a copy that the user has put in road-aar's cache folder.
+    """
+    manual_folder = user_cache_path("road-aar") / "detectors" / name.replace("/", "--")
+    for folder in (user_path(name), manual_folder):
         if folder.is_dir():
             if absent := [file for file in _FILES if not (folder / file).is_file()]:
                 raise UserError(f"The detector in {folder} lacks {' and '.join(absent)}.")
             return folder
-    advice = f"fetch {', '.join(_FILES)} from that page on another machine, and put them in {by_hand}"
+    advice = f"fetch {', '.join(_FILES)} from that page on another machine, and put them in {manual_folder}"
     return [hub_file(name, file, advice) for file in _FILES][-1].parent
 
 
 class Detector:
+    """A pretrained COCO detector that finds road users and signs in frames, and caches its results on disk."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._key = fingerprint(_VERSION, [file_fingerprint(folder / file) for file in _FILES])
 
     def detect(self, frames: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
-        """A table for each of the frames, which are (height, width, 3) uint8 and of one size."""
+        """Return a detection table for each frame. The frames are (height, width, 3) uint8 RGB, all of one size.
+
+        Each frame is flipped to a canonical orientation first, so that mirrored footage gives exactly mirrored
+        results.
+        """
         flips = list(map(is_brighter_on_the_right, frames))
-        turned = [cv2.flip(frame, 1) if flip else frame for frame, flip in zip(frames, flips, strict=True)]
-        tables = self._cached(turned, device)
+        oriented = [cv2.flip(frame, 1) if flip else frame for frame, flip in zip(frames, flips, strict=True)]
+        tables = self._detect_cached(oriented, device)
         return [mirrored_table(table) if flip else table for table, flip in zip(tables, flips, strict=True)]
 
-    def _cached(self, frames: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
+    def _detect_cached(self, frames: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
+        """Return a detection table for each frame, from the disk cache or else by running the network and caching it.
+
+        The cache key covers the frame's pixels and width, the detector's files and the autocast precision.
+        """
         precision = str(torch.get_autocast_dtype(device.type)) if torch.is_autocast_enabled(device.type) else "fp32"
         folder = user_cache_path("road-aar") / "detections" / fingerprint(self._key, precision)
         names = [hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()[:24] for frame in frames]
         paths = [folder / name[:2] / f"{name}-{frames[0].shape[1]}.npy" for name in names]
         tables = {path: table for path in paths if (table := _read_table(path)) is not None}
         missing = {path: frame for path, frame in zip(paths, frames, strict=True) if path not in tables}
-        for some in batched(missing, 1 if device.type == "cpu" else _GPU_BATCH, strict=False):
-            for path, table in zip(some, self._run([missing[path] for path in some], device), strict=True):
+        for batch in batched(missing, 1 if device.type == "cpu" else _GPU_BATCH, strict=False):
+            for path, table in zip(batch, self._run([missing[path] for path in batch], device), strict=True):
                 tables[path] = table
                 with replacing(path) as partial, partial.open("wb") as stream:
                     np.save(stream, table)
@@ -95,12 +112,12 @@ class Detector:
 
     @cached_property
     def _network_and_processor(self) -> tuple[Any, Any]:
-        """Loaded only when a frame is not in the cache."""
+        """Load and return the detection network and its image processor. This happens only on the first cache miss."""
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
         from transformers.utils import logging
 
         verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()  # it would list the unused counters of a frozen BatchNorm
+        logging.set_verbosity_error()  # Loading would otherwise list the unused counters of each frozen BatchNorm.
         try:
             options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
             with torch.inference_mode(False), redirect_stderr(io.StringIO()):
@@ -117,6 +134,7 @@ class Detector:
 
     @torch.no_grad()
     def _run(self, frames: list[np.ndarray], device: torch.device) -> list[np.ndarray]:
+        """Run the network on a batch of frames of one size, bypassing the cache, and return their detection tables."""
         network, processor = self._network_and_processor
         height, width = frames[0].shape[:2]
         images = torch.from_numpy(np.stack(frames)).to(device).movedim(-1, 1) / 255
@@ -131,7 +149,7 @@ class Detector:
         output = network.to(device)(pixel_values=pixels)
         kinds = {number: _KINDS.get(name, -1) for number, name in network.config.id2label.items()}
         output.logits, output.pred_boxes = _by_kind(output.logits.float().cpu(), kinds), output.pred_boxes.float().cpu()
-        found = processor.post_process_object_detection(output, _LEAST_SCORE, [(height, width)] * len(frames))
+        found = processor.post_process_object_detection(output, _MIN_SCORE, [(height, width)] * len(frames))
         return [
             _table(
                 frame, each["boxes"], each["scores"], torch.tensor([kinds.get(n, -1) for n in each["labels"].tolist()])
@@ -141,7 +159,7 @@ class Detector:
 
 
 def _fold_frozen_batch_norm(network: nn.Module) -> None:
-    """Folds each frozen BatchNorm into the convolution before it, which saves a fifth of a CPU's time."""
+    """Fold each frozen BatchNorm into the convolution before it, in place. On a CPU, that saves a fifth of the time."""
     for module in list(network.modules()):
         for (_, convolution), (name, norm) in pairwise(list(module.named_children())):
             if type(convolution) is nn.Conv2d and type(norm).__name__.endswith("FrozenBatchNorm2d"):
@@ -153,7 +171,11 @@ def _fold_frozen_batch_norm(network: nn.Module) -> None:
 
 
 def _by_kind(logits: Tensor, kinds: dict[int, int]) -> Tensor:
-    """Gives each kind's first class the weight of them all. A van, half car and half truck, is then not missed."""
+    """Merge the logits of all COCO classes of one kind into the first of them, in place, and return the logits.
+
+    `kinds` maps each class index to its kind, or to -1 for a class that is left as it is. The merge is a
+    log-sum-exp, so that a van that scores half as a car and half as a truck is not missed.
+    """
     for kind in set(kinds.values()) - {-1}:
         first, *others = (number for number, each in kinds.items() if each == kind)
         logits[..., first] = logits[..., [first, *others]].logsumexp(-1)
@@ -162,7 +184,12 @@ def _by_kind(logits: Tensor, kinds: dict[int, int]) -> Tensor:
 
 
 def _table(frame: np.ndarray, boxes: Tensor, scores: Tensor, kinds: Tensor) -> np.ndarray:
-    """From boxes of left, top, right and bottom in pixels."""
+    """Convert one frame's raw detections to a detection table, (detections, COLUMNS).
+
+    `boxes`, (n, 4), are left, top, right and bottom in pixels. They are clipped to the frame, and dropped if their
+    kind is -1 or a side is under a pixel. Non-maximum suppression follows, and riders are merged with their
+    two-wheelers.
+    """
     height, width = frame.shape[:2]
     boxes = boxes.clamp(torch.zeros(4), torch.tensor([width, height] * 2).float())
     wanted = (kinds >= 0) & ((boxes[:, 2:] - boxes[:, :2]).amin(1) >= 1)
@@ -171,17 +198,23 @@ def _table(frame: np.ndarray, boxes: Tensor, scores: Tensor, kinds: Tensor) -> n
     boxes, scores, kinds = _with_riders_joined(boxes[kept], scores[kept], kinds[kept])
     rows = np.zeros((len(boxes), COLUMNS), np.float32)
     for row, (left, top, right, bottom), score, kind in zip(rows, boxes.tolist(), scores, kinds, strict=True):
-        place = np.array([(left + right - width) / 2, bottom - height / 2, right - left, bottom - top]) / width
-        row[: KIND + 1] = *place, score, kind
+        geometry = np.array([(left + right - width) / 2, bottom - height / 2, right - left, bottom - top]) / width
+        row[: KIND + 1] = *geometry, score, kind
     return with_colours(rows, frame)
 
 
 def _with_riders_joined(boxes: Tensor, scores: Tensor, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A person on a bicycle or motorcycle becomes one two-wheeler with it."""
+    """Merge each bicycle or motorcycle with the person riding it, and return the remaining boxes, scores and kinds.
+
+    The two-wheeler's box grows to enclose its rider, and takes the higher of their scores. `boxes` and `scores` are
+    also modified in place.
+    """
     kept = torch.ones(len(boxes), dtype=torch.bool)
     for vehicle in (kinds == TWO_WHEELER).nonzero().flatten():
-        both = torch.cat([boxes[:, :2].maximum(boxes[vehicle, :2]), boxes[:, 2:].minimum(boxes[vehicle, 2:])], 1)
-        overlap = (both[:, 2:] - both[:, :2]).clamp(min=0).prod(1) / box_area(boxes)
+        intersections = torch.cat(
+            [boxes[:, :2].maximum(boxes[vehicle, :2]), boxes[:, 2:].minimum(boxes[vehicle, 2:])], 1
+        )
+        overlap = (intersections[:, 2:] - intersections[:, :2]).clamp(min=0).prod(1) / box_area(boxes)
         overlap *= kept & (kinds == PEDESTRIAN) & (boxes[:, 1] < boxes[vehicle, 1] + 1)
         if overlap.max() > 0.25:
             rider = overlap.argmax()
@@ -192,6 +225,7 @@ def _with_riders_joined(boxes: Tensor, scores: Tensor, kinds: Tensor) -> tuple[T
 
 
 def _read_table(path: Path) -> np.ndarray | None:
+    """Load a cached detection table, or return None if the file is missing or damaged."""
     try:
         return np.load(path, allow_pickle=False)
     except OSError, ValueError, EOFError:

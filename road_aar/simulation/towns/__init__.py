@@ -1,1 +1,1 @@
-"""Scenes that look like driving video: the simulated world, in towns that each have a look of their own."""
+"""A textured renderer that makes simulated worlds look like driving video, in towns that each look different."""

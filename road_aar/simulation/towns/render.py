@@ -1,7 +1,8 @@
-"""Drawing a world in a town, as frames and background masks.
+"""Rendering of a world in a town, as textured frames and background masks.
 
-The picture is RGBA, and its alpha channel is the mask: 255 on background, 0 on road, pavement and road users. Things
-are painted from far to near. Axes: N boxes, of which each has five faces.
+The picture is RGBA, and its alpha channel is the mask: 255 on background, 0 on road, pavement and road users.
+Objects are painted from far to near. Axes: N 3D boxes, each with five faces. World coordinates are in metres, with z
+upward.
 """
 
 from collections.abc import Iterator
@@ -19,33 +20,39 @@ from road_aar.simulation.towns.weather import Weather
 from road_aar.simulation.world import World
 
 _SUPERSAMPLING = 2
-_FACADE_METRES, _GROUND_METRES = 6.4, 14.0  # that one tile of a texture covers
+_FACADE_METRES, _GROUND_METRES = 6.4, 14.0  # the length that one tile of each texture covers
 _UP = np.array([0.0, 0.0, 1.0])
-_SMALLEST = 0.6  # pixels: a face that spans less is not painted
+_MIN_FACE_PIXELS = 0.6  # A face that spans less is not painted.
 
 
 def render_town(
     world: World, town: Town, weather: Weather, size: Size, rng: np.random.Generator
 ) -> Iterator[tuple[Image.Image, Image.Image]]:
-    """An RGB frame of `size` and a grey mask for each moment of the world."""
+    """Render the world in a town and weather, and yield an RGB image and a greyscale background mask for each frame.
+
+    The image has the height and width `size`, and the mask has `MASK_SIZE`.
+    """
     height, width = (_SUPERSAMPLING * side for side in size)
-    things, ground = _Things(world, town, weather, rng), scenery.surfaces(world.streets, town)
+    objects, ground = _Objects(world, town, weather, rng), scenery.surfaces(world.streets, town)
     clouds = cv2.resize(noise(rng, (16, 128), 1.6), (4 * width, height), interpolation=cv2.INTER_CUBIC)
     for frame, pitch in enumerate(rng.normal(0, 0.002, len(world.times))):
         view = View(world.camera, frame, (height, width), pitch)
-        corners = things.corners(frame)
+        corners = objects.corners(frame)
         picture = np.empty((height, width, 4), np.uint8)
         first_row = int(np.clip(np.ceil(view.horizon), 1, height - 1))
-        _paint_ground(picture, first_row, view, ground, things.shadows(corners), town, weather)
+        _paint_ground(picture, first_row, view, ground, objects.shadows(corners), town, weather)
         _paint_sky(picture[:first_row], clouds, round(world.camera.yaw[frame] * view.focal), weather)
-        things.paint(picture, view, corners)
+        objects.paint(picture, view, corners)
         mask = cv2.resize(picture, MASK_SIZE[::-1], interpolation=cv2.INTER_NEAREST)[..., 3]
         small = cv2.cvtColor(cv2.resize(picture, size[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGBA2RGB)
         yield Image.fromarray(weather.filmed(small, rng)), Image.fromarray(mask)
 
 
-class _Things:
-    """The boxes of all buildings, street furniture and road users, in that order."""
+class _Objects:
+    """The 3D boxes of all buildings, street furniture and road users in a clip, in that order.
+
+    `owners`, (N,), gives the index of the object that each box belongs to.
+    """
 
     def __init__(self, world: World, town: Town, weather: Weather, rng: np.random.Generator) -> None:
         self.weather, self.buildings = weather, scenery.buildings(world.streets, town, rng)
@@ -60,17 +67,22 @@ class _Things:
         self.alphas = 255.0 * (self.owners < len(still))
 
     def corners(self, frame: int) -> np.ndarray:
-        """(N, 8, 3)."""
+        """Return the world coordinates of all boxes' corners in one frame: (N, 8, 3)."""
         return np.concatenate([self._still, self._moving[frame]])
 
     def shadows(self, corners: np.ndarray) -> np.ndarray:
-        """Quadrilaterals on the ground: the larger faces, moved along the sun's rays."""
+        """Return the shadows that the larger boxes cast, as quadrilaterals on the ground: (n, 4, 3).
+
+        In sunshine, each face is projected along the sun's rays. Otherwise each box's top is projected straight
+        down.
+        """
         sun = self.weather.sun if self.weather.kind == "sun" else _UP
         large = corners[np.abs(corners[:, 6] - corners[:, 0]).prod(1) > 0.05]
         return (large - large[..., 2:] * sun / sun[2])[:, FACES if sun is not _UP else FACES[4:]].reshape(-1, 4, 3)
 
     def paint(self, picture: np.ndarray, view: View, corners: np.ndarray) -> None:
-        # Every box of a thing has the thing's distance, so a stable sort keeps the order of its boxes.
+        """Paint the boxes' visible faces onto the RGBA `picture` in place, from far to near, with lighting and haze."""
+        # All boxes of an object share its mean distance, so a stable sort keeps them in their painting order.
         to_boxes = np.linalg.norm(corners[:, :4, :2].mean(1) - view.position[:2], axis=1)
         distances = (np.bincount(self.owners, to_boxes) / np.bincount(self.owners))[self.owners]
         order = np.argsort(-distances, kind="stable")
@@ -78,7 +90,7 @@ class _Things:
         normals = np.cross(quads[:, 2] - quads[:, 0], quads[:, 3] - quads[:, 1])
         areas = np.linalg.norm(normals, axis=1)
         is_facing = (normals * (view.position - quads[:, 0])).sum(1) > 0
-        is_large = np.sqrt(areas / 2) * view.focal > _SMALLEST * distances[boxes]
+        is_large = np.sqrt(areas / 2) * view.focal > _MIN_FACE_PIXELS * distances[boxes]
         faces = np.flatnonzero(is_facing & is_large & ~self._is_lamp_on_far_side(corners, view)[boxes])
         shown, outlines = view.outlines(quads[faces])
         faces = faces[shown]
@@ -86,18 +98,21 @@ class _Things:
         light = np.where(self.glows[boxes, None], 1, self.weather.lit(np.ones(3), normals))
         clearness = self.weather.clearness(distances[boxes])[:, None]
         gains, haze = light * clearness, self.weather.haze * (1 - clearness)
-        inks = np.column_stack([self.colours[boxes] * gains + haze, self.alphas[boxes]]).tolist()
-        for number, (box, outline, ink) in enumerate(zip(boxes.tolist(), outlines, inks, strict=True)):
+        colours = np.column_stack([self.colours[boxes] * gains + haze, self.alphas[boxes]]).tolist()
+        for number, (box, outline, colour) in enumerate(zip(boxes.tolist(), outlines, colours, strict=True)):
             if box < len(self.buildings):
                 tone = np.column_stack([np.diag(gains[number]), haze[number]])
                 _paint_wall(
                     picture, view, quads[faces[number]], outline, cv2.transform(self.buildings[box].facade, tone)
                 )
             else:
-                fill(picture, outline, ink)
+                fill(picture, outline, colour)
 
     def _is_lamp_on_far_side(self, corners: np.ndarray, view: View) -> np.ndarray:
-        """A lamp is painted after its vehicle's body, so it would show through that."""
+        """Return a mask, (N,), of the boxes that are lamps on the side of a vehicle that faces away from the camera.
+
+        Lamps are painted after the vehicle's body, so these must be skipped or they would show through it.
+        """
         centres = corners[..., :2].mean(1)
         middles = (
             np.column_stack([np.bincount(self.owners, each) for each in centres.T]) / np.bincount(self.owners)[:, None]
@@ -107,6 +122,10 @@ class _Things:
 
 
 def _paint_wall(picture: np.ndarray, view: View, quad: np.ndarray, outline: np.ndarray, facade: np.ndarray) -> None:
+    """Paint one wall of a building onto `picture` in place, tiled in perspective with the `facade` texture.
+
+    `quad`, (4, 3), is the wall in the world, and `outline` is its projection from `View.outlines`.
+    """
     if not (window := view.window_of(outline)):
         return
     # A distant wall takes a smaller texture, or its windows would flicker.
@@ -129,14 +148,19 @@ def _paint_ground(
     town: Town,
     weather: Weather,
 ) -> None:
+    """Paint the ground onto `picture` in place: the verge, the road `layers`, shadows, surface grain and haze.
+
+    `first_row` is the first row below the horizon. The rows above it are overwritten too, so paint the sky
+    afterwards.
+    """
     below = slice(first_row, view.height), slice(0, view.width)
     cv2.rectangle(
         picture, (0, 0), (view.width, view.height), [*weather.lit(town.colours["verge"], _UP), 255], cv2.FILLED
     )
     for rectangles, colour in layers:
-        ink = [*weather.lit(colour, _UP), 0]
+        lit_colour = [*weather.lit(colour, _UP), 0]
         for outline in view.outlines(rectangles)[1]:
-            fill(picture, outline, ink)
+            fill(picture, outline, lit_colour)
     shade = np.full(picture.shape[:2], 255, np.uint8)
     for outline in view.outlines(shadows)[1]:
         fill(shade, outline, [165])
@@ -153,7 +177,10 @@ def _paint_ground(
 
 
 def _paint_sky(sky: np.ndarray, clouds: np.ndarray, turn: int, weather: Weather) -> None:
-    """`turn` is how many pixels the camera has turned to the right."""
+    """Fill the RGBA rows `sky` in place with clouds and a gradient from the sky's colour to the haze at the horizon.
+
+    `turn` is how many pixels the camera has turned to the right, and scrolls the clouds.
+    """
     rows, width = sky.shape[:2]
     height = np.linspace(1, 0, rows, dtype=np.float32)[:, None] ** 0.6
     blueness = height * (0.8 - 0.45 * clouds[:rows].take(np.arange(turn, turn + width), 1, mode="wrap")).clip(0, 1)

@@ -1,4 +1,4 @@
-"""Things as tapered boxes: the builds of road users, and the geometry that all boxes share.
+"""3D models made of tapered boxes: the shapes of road users, and the geometry that all boxes share.
 
 Axes: T frames, N boxes. Lengths are in metres.
 """
@@ -14,33 +14,43 @@ from road_aar.simulation.world import Agent
 # A box's four sides and its top, by its corners. They are wound anticlockwise as seen from outside.
 FACES = np.array([(0, 1, 5, 4), (1, 2, 6, 5), (2, 3, 7, 6), (3, 0, 4, 7), (4, 5, 6, 7)])
 _COLOURS = {"glass": (35, 45, 58), "dark": (22, 22, 25), "lamp": (250, 245, 215), "red": (200, 25, 20)}
-_STRIDE = 1.4  # of a walker, for two steps
+_STRIDE = 1.4  # the distance that a pedestrian covers in two steps
 
 
 class Box(NamedTuple):
+    """A tapered box in an object's own coordinates, in metres.
+
+    `back` and `front` are measured forward from the object's centre, and `bottom` and `top` up from the ground.
+    `material` selects a road user's colour.
+    """
+
     material: str
     back: float
     front: float
     width: float
     bottom: float
     top: float
-    taper: tuple[float, float, float] = (0, 0, 0)  # how far the top is drawn in: at the back, the front and each side
+    taper: tuple[float, float, float] = (0, 0, 0)  # the inset of the top: at the back, the front and each side
     side: float = 0  # the offset to the right
     swing: float = 0  # how far the bottom moves to and fro with each stride
 
 
 class Solids(NamedTuple):
-    """Boxes of one thing, in the order in which they are painted."""
+    """The boxes of one object in world coordinates, in the order in which they are painted."""
 
-    corners: np.ndarray  # (T, N, 8, 3), or (1, N, 8, 3) for a thing that stands still
-    colours: np.ndarray  # (N, 3)
-    glows: np.ndarray  # (N,) bool: lamps, which no shade or night darkens
+    corners: np.ndarray  # (T, N, 8, 3), or (1, N, 8, 3) for a static object
+    colours: np.ndarray  # (N, 3): RGB
+    glows: np.ndarray  # (N,) bool: true for lamps, which neither shade nor night darkens
 
 
 def _vehicle(
     length: float, waist: float, roof: float, cabin: tuple[float, float], rake: tuple[float, float]
 ) -> list[Box]:
-    """`cabin` is where the glass begins and ends, and `rake` how far it leans in there."""
+    """Return the boxes of a four-wheeler: wheels, body, lamps, windows and roof.
+
+    `waist` and `roof` are the heights of the body and the roof. `cabin` is where the windows begin and end along the
+    vehicle, and `rake` is how far they lean in at the back and the front.
+    """
     end, (back, front) = length / 2, cabin
     return [
         *(Box("dark", x - 0.33, x + 0.33, 1.86, 0, 0.6, (0.08, 0.08, 0)) for x in (0.85 - end, end - 0.85)),
@@ -53,7 +63,10 @@ def _vehicle(
 
 
 def _person(hip: float, lean: float, swing: float) -> list[Box]:
-    """`lean` moves the shoulders forward, as a rider's are."""
+    """Return the boxes of a person whose hips are at the height `hip`: legs, arms, torso, head and hair.
+
+    `lean` moves the shoulders forward, as for a rider. `swing` is how far the feet move to and fro with each stride.
+    """
     return [
         *(Box("legs", -0.1, 0.1, 0.18, hip - 0.86, hip, side=0.11 * side, swing=swing * side) for side in (-1, 1)),
         *(
@@ -67,7 +80,10 @@ def _person(hip: float, lean: float, swing: float) -> list[Box]:
 
 
 def _wheels(radius: float, width: float) -> list[Box]:
-    """Each is a hexagon: two boxes that narrow toward the ground and toward the top."""
+    """Return the boxes of a two-wheeler's two wheels.
+
+    Each wheel is a hexagon, made of two boxes that narrow toward the ground and toward the top.
+    """
     inset = radius / 2
     return [
         box
@@ -97,7 +113,10 @@ _WALKER = _person(0.86, 0, 0.3)
 
 
 def road_user(agent: Agent, town: Town, rng: np.random.Generator) -> Solids:
-    """Its build and its clothes are drawn here. Its size is the one that its labels were worked out for."""
+    """Build an agent's 3D model for every frame, with a random body type and random colours of clothes and parts.
+
+    The model is scaled by `agent.scale`, so that its size matches the one that its labels were computed for.
+    """
     if agent.kind == "C":
         boxes = _LARGE[rng.integers(2)] if agent.scale > 1.3 else _CARS[rng.choice(len(_CARS), p=town.build_odds)]
     else:
@@ -126,7 +145,11 @@ def placed(
     scale: np.ndarray | float = 1,
     gait: np.ndarray | float = 0,
 ) -> np.ndarray:
-    """The corners, (T, N, 8, 3), of boxes that move along `track`, (T, 2). `gait` is the swing at each frame."""
+    """Return the world coordinates of the boxes' corners, (T, N, 8, 3), for an object that follows `track`.
+
+    `track` and `heading` are (T, 2). `scale` multiplies the length, width and height. `gait` is the limbs' swing in
+    each frame, from -1 to 1.
+    """
     back, front, width, bottom, top, *taper, side, swing = np.array(
         [(*box[1:6], *box.taper, *box[7:]) for box in boxes]
     ).T

@@ -1,4 +1,4 @@
-"""What makes one town differ from another: its junctions, surfaces, buildings, vehicles and climate."""
+"""Random towns, which differ in their junctions, surfaces, buildings, vehicles and climate."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,26 +9,29 @@ import numpy as np
 from road_aar.simulation.traffic import Ranges
 
 TILE = 128  # pixels on each side of a texture
-_TOWN = 7  # keeps these draws apart from those of the clips
+_TOWN_STREAM = 7  # This part of the seed keeps a town's random draws independent of the clips'.
 
 
 @dataclass(frozen=True, eq=False)
 class Town:
-    ranges: Ranges  # of its streets and traffic
+    """The look and the statistics that all clips of one town share."""
+
+    ranges: Ranges  # from which its streets and traffic are sampled
     colours: dict[str, np.ndarray]  # RGB of the road, pavement, paint, centre line, verge and leaves
     ground: np.ndarray  # (TILE, TILE) uint8: the grain of the ground, where 128 leaves a colour as it is
     facades: list[np.ndarray]  # each (TILE, TILE, 3) uint8: two storeys, two windows wide
-    storeys: float  # the mean number that a building has
-    building_share: float  # of the plots beside a road
-    tree_share: float
-    has_zebras: bool  # or else a crossing has two lines
-    build_odds: np.ndarray  # (4,): of saloons, hatchbacks, vans and pick-ups
-    weather_odds: np.ndarray  # (5,): of sun, cloud, rain, fog and night
+    storeys: float  # the mean number of storeys of a building
+    building_share: float  # the probability that a roadside plot has a building
+    tree_share: float  # the probability that a roadside spot has a tree
+    has_zebras: bool  # if false, a pedestrian crossing is marked by two lines
+    build_odds: np.ndarray  # (4,): the probabilities of saloons, hatchbacks, vans and pick-ups
+    weather_odds: np.ndarray  # (5,): the probabilities of sun, cloud, rain, fog and night
 
 
 @lru_cache(maxsize=256)
 def make_town(seed: int, number: int) -> Town:
-    rng = np.random.default_rng([seed, _TOWN, number])
+    """Generate the town with this number. The same seed and number always give the same town."""
+    rng = np.random.default_rng([seed, _TOWN_STREAM, number])
     narrowest = rng.uniform(3.3, 6)
     ranges = Ranges(
         half_width=(narrowest, narrowest + rng.uniform(1, 3.5)),
@@ -63,7 +66,10 @@ def make_town(seed: int, number: int) -> Town:
 
 
 def noise(rng: np.random.Generator, size: tuple[int, int], falloff: float = 1.0) -> np.ndarray:
-    """A pattern that tiles, with detail at all scales, a mean of 0 and a deviation of 1. More `falloff` is smoother."""
+    """Return tileable fractal noise of shape `size`, as float32 with mean 0 and standard deviation 1.
+
+    The amplitude falls with the frequency to the power of `falloff`, so a larger value gives a smoother pattern.
+    """
     frequency = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1]))
     frequency[0, 0] = np.inf
     pattern = np.fft.irfft2(np.fft.rfft2(rng.normal(size=size)) / frequency**falloff, size)
@@ -71,6 +77,7 @@ def noise(rng: np.random.Generator, size: tuple[int, int], falloff: float = 1.0)
 
 
 def _facade(wall: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a random facade texture, (TILE, TILE, 3) uint8: two rows of two windows in a wall of RGB colour `wall`."""
     texture = wall + 7 * noise(rng, (TILE, TILE), 0.8)[..., None]
     cell = TILE // 2
     texture[::cell] *= rng.uniform(0.6, 1)

@@ -1,29 +1,35 @@
-"""One frame's camera: from polygons in the world to polygons and textures on the picture."""
+"""Perspective projection of world polygons and textures into one frame's image."""
 
 import cv2
 import numpy as np
 
 from road_aar.simulation.world import Camera
 
-_NEAR = 0.3  # metres
-_FRACTION_BITS = 3  # OpenCV takes a corner as a whole number of eighths of a pixel
+_NEAR = 0.3  # the near plane's distance in metres
+_FRACTION_BITS = 3  # OpenCV takes corners in fixed point, here in eighths of a pixel.
 
 
 class View:
+    """The pinhole camera of one frame, which projects world coordinates in metres to pixels."""
+
     def __init__(self, camera: Camera, frame: int, size: tuple[int, int], pitch: float) -> None:
-        """`pitch` moves the horizon, as a share of the height."""
+        """Set up the projection for an image of height and width `size`.
+
+        `pitch` moves the horizon down, as a share of the image's height.
+        """
         self.height, self.width = size
         focal, self.horizon = self.width / 2 / np.tan(camera.field_of_view / 2), (camera.horizon + pitch) * self.height
         sin, cos = np.sin(camera.yaw[frame]), np.cos(camera.yaw[frame])
-        lens = np.array([[focal, 0, self.width / 2 - 0.5], [0, focal, self.horizon - 0.5], [0, 0, 1]])
-        # From an offset in the world to (column, row, 1) times the depth.
-        self.matrix = lens @ np.array([[cos, -sin, 0], [0, 0, -1], [sin, cos, 0]])
+        intrinsics = np.array([[focal, 0, self.width / 2 - 0.5], [0, focal, self.horizon - 0.5], [0, 0, 1]])
+        # The matrix maps a world offset from the camera to (column, row, 1) times the depth.
+        self.matrix = intrinsics @ np.array([[cos, -sin, 0], [0, 0, -1], [sin, cos, 0]])
         self.position, self.focal = np.append(camera.track[frame], camera.height), focal
 
     def outlines(self, quads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For quadrilaterals, (N, 4, 3): the indices of those that show, and their outlines, (those, 8, 2).
+        """Project quadrilaterals, (N, 4, 3), and return the indices of the n in view and their outlines, (n, 8, 2).
 
-        Each side gives two corners, so that it can be cut where it passes behind the camera.
+        Outlines are x and y as int32, in eighths of a pixel. Each side contributes two corners, so that it can be
+        clipped where it passes behind the camera.
         """
         points = (quads - self.position) @ self.matrix.T
         x, y, depth = points.T
@@ -44,9 +50,11 @@ class View:
     def textured(
         self, texture: np.ndarray, origin: np.ndarray, axes: np.ndarray, window: tuple[slice, slice]
     ) -> np.ndarray:
-        """A window of the picture, filled with a plane that repeats `texture`.
+        """Render a plane that is tiled with `texture`, and return the part of the image in `window`, its rows and
+        columns.
 
-        `axes`, (2, 3), are the steps in the world from `origin` for one column and one row of the texture.
+        `origin`, (3,), is the texture's origin in the world. `axes`, (2, 3), are the steps in the world for one
+        column and for one row of the texture.
         """
         rows, columns = window
         shift = np.array([[1, 0, -columns.start], [0, 1, -rows.start], [0, 0, 1]])
@@ -55,7 +63,7 @@ class View:
         return cv2.warpPerspective(texture, homography, size, borderMode=cv2.BORDER_WRAP)
 
     def window_of(self, outline: np.ndarray) -> tuple[slice, slice] | None:
-        """The rows and columns of the picture that an outline reaches, if any."""
+        """Return the row and column slices of an outline's bounding box in the image, or None if it lies outside."""
         (left, top), (right, bottom) = (
             (outline.min(0) >> _FRACTION_BITS).tolist(),
             (outline.max(0) >> _FRACTION_BITS).tolist(),
@@ -68,4 +76,5 @@ class View:
 
 
 def fill(picture: np.ndarray, outline: np.ndarray, colour: list[float]) -> None:
+    """Fill a convex outline from `View.outlines`, which is in eighths of a pixel, with `colour` in `picture`."""
     cv2.fillConvexPoly(picture, outline, colour, cv2.LINE_8, _FRACTION_BITS)
