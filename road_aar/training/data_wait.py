@@ -1,4 +1,4 @@
-"""Measuring the share of its time that training waits for data, and saying what to change."""
+"""Measures the share of training time that is spent waiting for data, and advises how to reduce it."""
 
 import logging
 import time
@@ -11,40 +11,49 @@ from road_aar.runtime.prefetching import MAX_WORKERS
 
 log = logging.getLogger(__name__)
 
-_FEWEST_SECONDS = 10  # of training, for a share to mean something
-_WORTH_ADVICE = 0.15
+_MIN_MEASURED_SECONDS = 10  # a shorter stretch of training gives no reliable share
+_HIGH_WAIT_SHARE = 0.15  # from this share of waiting on, the log message includes advice
 
 
 class DataWait:
+    """A timer for the share of training time that is spent waiting for the next batch."""
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._waited = self._total = 0.0
-        self._start: float | None = None  # of the last step. The first of an epoch is not timed
+        # This is when the last batch arrived. It is None at the start of an epoch, whose first batch is not timed.
+        self._start: float | None = None
         self._reported = False
 
     def timed[Batch](self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        asked = time.perf_counter()
+        """Yield `batches` unchanged, and measure how long each one takes to arrive."""
+        requested_at = time.perf_counter()
         for batch in batches:
-            given = time.perf_counter()
+            received_at = time.perf_counter()
             if self._start is not None:
-                self._waited += given - asked
-                self._total += given - self._start
-            self._start = given
+                self._waited += received_at - requested_at
+                self._total += received_at - self._start
+            self._start = received_at
             yield batch
-            asked = time.perf_counter()
+            requested_at = time.perf_counter()
 
     def report(self) -> None:
-        """Call it at the end of each epoch. It logs the share once, and again whenever that is high."""
+        """Log the share of time spent waiting for data since it was last computed. Call it at the end of each epoch.
+
+        The share is logged the first time, and after that only when it is high, with advice. Nothing is logged until
+        enough time has been measured.
+        """
         self._start = None
-        if self._total < _FEWEST_SECONDS:
+        if self._total < _MIN_MEASURED_SECONDS:
             return
         share, self._waited, self._total = self._waited / self._total, 0.0, 0.0
-        if share >= _WORTH_ADVICE or not self._reported:
-            advice = f" {self._advice()}" if share >= _WORTH_ADVICE else ""
+        if share >= _HIGH_WAIT_SHARE or not self._reported:
+            advice = f" {self._advice()}" if share >= _HIGH_WAIT_SHARE else ""
             log.info("Training waited for data %.0f%% of the time.%s", 100 * share, advice)
         self._reported = True
 
     def _advice(self) -> str:
+        """Return advice on how to load data faster: more cores if a GPU has too few, or else a faster disk."""
         if self.device.type == "cuda" and (cores := resources.cores()) <= MAX_WORKERS:
             return (
                 f"This process has {cores} of the {MAX_WORKERS + 1} cores that can feed a GPU. "

@@ -1,4 +1,4 @@
-"""One model in training: its optimisers, its step, and what it saves. A subclass supplies the losses."""
+"""One model in training: its optimisers, its training step, and what it saves. A subclass supplies the losses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -30,14 +30,18 @@ from road_aar.training.trackers import Trackers
 
 @dataclass
 class Validation:
+    """The result of validating one model: its metrics, and the decision threshold that was chosen for each class."""
+
     metrics: dict[str, Any] = field(default_factory=dict)
     thresholds: dict[str, float] = field(default_factory=dict)
-    lineage_if_chosen: Lineage | None = None  # for a model that is saved because of its val score
+    # A model that is saved because of its val score gets this lineage, which counts the val clips as seen.
+    lineage_if_chosen: Lineage | None = None
 
 
 class Learner(ABC):
-    """Trains `model` from its current weights, or from the state in the job's folder if there is one.
+    """One model in training, with its optimisers, step counter and history of metrics. A subclass supplies the losses.
 
+    It trains `model` from its current weights, or from the training state in the job's folder if there is one.
     `ema_decay` is the decay of the weights' moving average. With 0, no average is kept.
     """
 
@@ -59,8 +63,8 @@ class Learner(ABC):
         self.weights = torch.tensor(list(self.terms.values()), device=self.device)
         self.steps = self.config.train.epochs * order.steps_per_epoch
         self.step = 0
-        self.sums = torch.zeros(len(self.terms))  # of this epoch's losses
-        self._unread: list[Tensor] = []  # the losses of the last steps, still on the device
+        self.sums = torch.zeros(len(self.terms))  # each loss term, summed over this epoch's steps so far
+        self._pending_losses: list[Tensor] = []  # the latest steps' losses, which are still on the device
         self.history: list[dict[str, Any]] = []
         unchanging = model.unchanging_weights()
         self._unchanging_names, self._unchanging_digest = set(unchanging), digest(unchanging)
@@ -73,52 +77,66 @@ class Learner(ABC):
     @property
     @abstractmethod
     def terms(self) -> dict[str, float]:
-        """The weight of each loss term."""
+        """Return the weight of each loss term by name, in the order in which `losses` yields the terms."""
 
     @abstractmethod
     def losses(self, batch: Any) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each micro-batch: each term's total over it, and the term's count over all of `batch`.
+        """Run the forward pass on each micro-batch of `batch`, and yield `(totals, counts)`, both of shape (terms,).
 
-        The backward pass of one micro-batch runs before the next is asked for.
+        `totals` is each loss term summed over the micro-batch. `counts` is the number of values that each term has
+        in all of `batch`, by which the totals are divided. The caller runs the backward pass of one micro-batch
+        before it asks for the next.
         """
 
     def prepare(self) -> dict[str, torch.optim.Optimizer]:
-        """Set the model up on its device, and give its optimisers."""
+        """Build the model's optimisers, and return them by name.
+
+        It is called once the model is on its device, so a subclass can finish setting the model up here.
+        """
         return build_optimisers(self.model, self.config.train)
 
     @property
     def is_done(self) -> bool:
-        """It has taken its last step, or has stopped early."""
+        """Return whether training has taken its last step, or has stopped early."""
         return self.step >= self.steps or has_stopped_early(self.history)
 
     @property
     def epoch_is_over(self) -> bool:
-        """Its last step is taken, but it is not recorded yet."""
+        """Return whether an epoch's last step has been taken, but `end_epoch` has not recorded that epoch yet."""
         return self.step == (len(self.history) + 1) * self.order.steps_per_epoch
 
     def learn(self, batch: Any) -> None:
-        """Take one step. Nothing is read back from the device, so the host can queue the next step meanwhile."""
+        """Take one optimiser step on `batch`, and update the weights' moving average.
+
+        The losses are not read back from the device here, so the host can queue the next step meanwhile.
+        """
         seed_torch(self.config, self.step, distributed.rank())
-        with _explaining_batch_norm():
-            self._unread.append(self._backward(batch))
+        with _explain_batch_norm_error():
+            self._pending_losses.append(self._backward(batch))
         rate = learning_rate(self.config.train, (self.step + 0.5) / self.steps)
-        for optimiser in self.optimisers.values():
-            for group in optimiser.param_groups:
+        for optimizer in self.optimisers.values():
+            for group in optimizer.param_groups:
                 group["lr"] = group["scale"] * rate
-            self.scaler.step(optimiser)
-            optimiser.zero_grad()
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
         self.scaler.update()
         if self.average:
             self.average.update(self.step)
         self.step += 1
 
     def averaged(self) -> AbstractContextManager[None]:
-        """Inside this block, the model has the weights that are validated and saved."""
+        """Return a context manager in which the model has its moving-average weights, for validation and saving.
+
+        If no average is kept, the context manager does nothing.
+        """
         return self.average.applied() if self.average else nullcontext()
 
     def end_epoch(self, validation: Validation) -> dict[str, Any]:
-        """Record the epoch that is over, and return its metrics."""
-        self._read_losses()
+        """Append the finished epoch's mean losses and val metrics to the history, and return that row.
+
+        It also decides on early stopping, and writes the epoch's metrics and models. All ranks must call it.
+        """
+        self._collect_losses()
         means = self.sums / self.order.steps_per_epoch
         row = {"epoch": len(self.history) + 1, "loss": float(means @ self.weights.cpu())}
         self.history.append(row | dict(zip(self.terms, means.tolist(), strict=True)) | validation.metrics)
@@ -129,41 +147,57 @@ class Learner(ABC):
         return self.history[-1]
 
     def _backward(self, batch: Any) -> Tensor:
-        """Compute the gradients, and give each term's mean over the whole batch, however that is split or shared."""
-        totals, all_counts = torch.zeros_like(self.weights), None
-        for of_part, counts in self.losses(batch):
-            if all_counts is None:
-                all_counts = _over_processes(counts).clamp(min=1)
-            # DistributedDataParallel averages the gradients, and they should be added.
-            loss = (self.weights * of_part / all_counts).sum() * distributed.count()
+        """Run the forward and backward passes on `batch`, and return each loss term's mean, of shape (terms,).
+
+        The means and the gradients are those of the global batch, however it is split into micro-batches and across
+        ranks.
+        """
+        totals, global_counts = torch.zeros_like(self.weights), None
+        for micro_batch_totals, counts in self.losses(batch):
+            if global_counts is None:
+                global_counts = _sum_over_ranks(counts).clamp(min=1)
+            # DistributedDataParallel averages the ranks' gradients. Multiplying by their number gives the sum.
+            loss = (self.weights * micro_batch_totals / global_counts).sum() * distributed.count()
             self.scaler.scale(loss).backward()
-            totals += of_part.detach()
-        assert all_counts is not None
-        return _over_processes(totals) / all_counts
+            totals += micro_batch_totals.detach()
+        assert global_counts is not None
+        return _sum_over_ranks(totals) / global_counts
 
     def save_state(self) -> None:
-        self._read_losses()
+        """Write the training state that a run resumes from: the weights, optimisers, step and history.
+
+        Weights that never change are left out, and only their digest is stored. Raises a `UserError`, and writes
+        nothing, if a loss or a weight is not finite.
+        """
+        self._collect_losses()
         weights = self.model.weights().state_dict()
         weights = {name: tensor for name, tensor in weights.items() if name not in self._unchanging_names}
         if not all(tensor.isfinite().all() for tensor in weights.values()):
-            self._stop("weights", self.step - 1)
-        state = {name: part.state_dict() for name, part in self._optimizer_parts().items()}
+            self._raise_not_finite("weights", self.step - 1)
+        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
         state |= {"model": weights, "unchanging": self._unchanging_digest, "kernels": timing.choices()}
         write_state(self.job.run, state | {"step": self.step, "sums": self.sums, "history": self.history})
 
-    def _read_losses(self) -> None:
-        """Add the last steps' losses to the sums, and stop at the first that is not finite."""
-        if self._unread:
-            for step, means in enumerate(torch.stack(self._unread).cpu(), self.step - len(self._unread)):
+    def _collect_losses(self) -> None:
+        """Copy the pending losses from the device and add them to `sums`. Raise a `UserError` if one is not finite."""
+        if self._pending_losses:
+            for step, means in enumerate(
+                torch.stack(self._pending_losses).cpu(), self.step - len(self._pending_losses)
+            ):
                 if not means.isfinite().all():
-                    self._stop("loss", step)
+                    self._raise_not_finite("loss", step)
                 self.sums += means
-            self._unread.clear()
+            self._pending_losses.clear()
 
-    def _optimizer_parts(self) -> dict[str, Any]:
+    def _stateful_parts(self) -> dict[str, Any]:
+        """Return the optimisers, the gradient scaler and any moving average, by their keys in the training state."""
         return {**self.optimisers, "scaler": self.scaler, **({"average": self.average} if self.average else {})}
 
     def _resume(self) -> None:
+        """Restore the weights, optimisers, kernel choices, step and history from the run folder's training state.
+
+        Raises a `UserError` if the model's frozen weights differ from those that the run began with.
+        """
         state, weights = read_state(self.job.run), self.model.weights()
         if "unchanging" not in state:  # a state of format 1 has all weights
             weights.load_state_dict(state["model"])
@@ -175,26 +209,30 @@ class Learner(ABC):
                 f"{self.job.run.path} began with other frozen weights than its backbone has now. "
                 "Restore those, or choose another --out."
             )
-        for name, part in self._optimizer_parts().items():
+        for name, part in self._stateful_parts().items():
             if state[name]:  # a run in another precision has no loss scale
                 part.load_state_dict(state[name])
         timing.adopt(state.get("kernels", {}))
         self.step, self.sums, self.history = state["step"], state["sums"], state["history"]
 
     def _write_epoch(self, epoch: int, validation: Validation) -> None:
-        """The epoch's model goes last, since the last model marks a run as finished."""
-        run, chosen = self.job.run, validation.lineage_if_chosen or self.lineage
+        """Write an epoch's metrics to the run folder, TensorBoard and the trackers, and save the models that are due.
+
+        The epoch's model is written last, because the final epoch's model marks a run as finished.
+        """
+        run, chosen_lineage = self.job.run, validation.lineage_if_chosen or self.lineage
         if self.job.keeps_best and best_epoch(self.history) == epoch:
-            save_model(self.model, run.best_file, chosen, epoch, validation.thresholds)
+            save_model(self.model, run.best_file, chosen_lineage, epoch, validation.thresholds)
         run.write_metrics(self.history)
         tensorboard.write_epoch(run.path / "tensorboard", self.history[-1])
         self.trackers.send(self.history)
         if has_stopped_early(self.history):
-            save_model(self.model, run.model_file(epoch), chosen, epoch, validation.thresholds)
+            save_model(self.model, run.model_file(epoch), chosen_lineage, epoch, validation.thresholds)
         elif self.job.keeps(epoch):
             save_model(self.model, run.model_file(epoch), self.lineage, epoch, validation.thresholds)
 
-    def _stop(self, what: str, step: int) -> None:
+    def _raise_not_finite(self, what: str, step: int) -> None:
+        """Raise a `UserError` that says that `what` (loss or weights) became NaN or infinite, and on which clips."""
         clips = listing((self.order.ids[index] for index in self.order.indices(step)), 32)
         raise UserError(
             f"The {what} of {self.job.name} turned NaN or infinite at step {step + 1} (epoch "
@@ -203,15 +241,17 @@ class Learner(ABC):
         )
 
 
-def _over_processes(values: Tensor) -> Tensor:
-    """Their sum over all processes."""
+def _sum_over_ranks(values: Tensor) -> Tensor:
+    """Return the element-wise sum of `values` over all ranks, and leave `values` unchanged."""
     if distributed.count() > 1:
-        torch.distributed.all_reduce(values := values.clone())
+        values = values.clone()
+        torch.distributed.all_reduce(values)
     return values
 
 
 @contextmanager
-def _explaining_batch_norm() -> Iterator[None]:
+def _explain_batch_norm_error() -> Iterator[None]:
+    """Turn BatchNorm's error about a single value per channel into a `UserError` that names the settings to change."""
     try:
         yield
     except ValueError as error:

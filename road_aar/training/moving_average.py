@@ -13,7 +13,10 @@ _WARM_UP = 10  # the decay at step n is at most (1 + n) / (10 + n), so that the 
 
 
 class MovingAverage:
-    """It copies only what trains, with its BatchNorm statistics. A frozen trunk may take gigabytes."""
+    """An exponential moving average of a model's trained weights and their BatchNorm statistics.
+
+    The frozen parts are not copied, because a frozen trunk may take gigabytes.
+    """
 
     def __init__(self, model: Model, decay: float) -> None:
         self.decay = decay
@@ -22,18 +25,18 @@ class MovingAverage:
         self.tensors = [each.clone() for each in self._live]
 
     def update(self, step: int) -> None:
-        """Take in the weights after the step of this number, from 0."""
+        """Move the average toward the model's current weights. `step` counts from 0, and limits the early decay."""
         get_ema_multi_avg_fn(min(self.decay, (1 + step) / (_WARM_UP + step)))(self.tensors, self._live, None)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """The model has the averaged weights inside this block, and its own again afterwards."""
-        own = [each.clone() for each in self._live]
+        """Load the averaged weights into the model for the duration of the block, and then restore the model's own."""
+        originals = [each.clone() for each in self._live]
         torch._foreach_copy_(self._live, self.tensors)
         try:
             yield
         finally:
-            torch._foreach_copy_(self._live, own)
+            torch._foreach_copy_(self._live, originals)
 
     def state_dict(self) -> dict[str, list[Tensor]]:
         return {"tensors": self.tensors}

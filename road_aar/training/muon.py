@@ -1,6 +1,7 @@
-"""Muon (Jordan et al., https://kellerjordan.github.io/posts/muon): momentum, made orthogonal for each matrix.
+"""Muon (Jordan et al., https://kellerjordan.github.io/posts/muon): SGD with each matrix's momentum orthogonalised.
 
-torch's takes no convolutions, and it and timm's work in bfloat16, which many CPUs only emulate.
+The libraries' versions do not fit: torch's does not accept convolution weights, and both torch's and timm's compute in
+bfloat16, which many CPUs only emulate.
 """
 
 from collections import defaultdict
@@ -16,19 +17,27 @@ _ADAM_RMS = 0.2  # updates get about the size of AdamW's, so that one learning r
 
 
 def matrices(module: nn.Module) -> list[nn.Parameter]:
-    """The trainable weights that mix channels."""
+    """Return the trainable weights of `module`'s linear and convolution layers, which Muon can optimise.
+
+    Weights with one input channel, such as those of depthwise convolutions, mix no channels and are left out.
+    """
     layers = (layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d))
     weights = (layer.weight for layer in layers if layer.weight.shape[1] > 1 and layer.weight.requires_grad)
     return [weight for weight in weights if isinstance(weight, nn.Parameter)]
 
 
 class Muon(torch.optim.Optimizer):
+    """The Muon optimiser, with Nesterov momentum and decoupled weight decay. The caller sets each group's `lr`."""
+
     def __init__(self, groups: Iterable[dict[str, Any]], weight_decay: float) -> None:
         super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        """Weights of one shape are orthogonalised as a batch, which saves a GPU most of its kernel launches."""
+        """Update each weight that has a gradient by its orthogonalised momentum, and apply weight decay.
+
+        Weights of one shape are orthogonalised as a batch, which saves a GPU most of its kernel launches.
+        """
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for weight in (each for each in group["params"] if each.grad is not None):
@@ -45,7 +54,10 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """For a batch of matrices: the same singular vectors, with singular values of about 1."""
+    """Return `matrices`, (batch, rows, columns), with the same singular vectors but singular values of about 1.
+
+    It takes five Newton-Schulz iterations, so the result is only approximately orthogonal.
+    """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
     a, b, c = _NEWTON_SCHULZ

@@ -1,4 +1,4 @@
-"""Which samples each step of a run takes.
+"""Decides which samples make up the batch of each training step.
 
 Every random choice follows from the seed, the epoch and the sample. So a run resumes exactly with no
 generator state to store, and its batches do not depend on the number of workers or processes.
@@ -14,7 +14,11 @@ from road_aar.runtime import distributed
 
 
 class Order:
-    """An epoch has each sample once; or, with `shares` that add up to 1, as many samples drawn with those odds."""
+    """A deterministic sampler, which gives the sample indices of any training step.
+
+    By default, an epoch is a permutation of the samples. With `shares`, a probability for each sample that sums to
+    1, an epoch draws the same number of samples with replacement.
+    """
 
     def __init__(self, ids: Sequence[str], settings: LoopConfig, shares: np.ndarray | None = None) -> None:
         self.ids, self.seed, self.shares = ids, settings.seed, shares
@@ -28,21 +32,23 @@ class Order:
             )
 
     def indices(self, step: int) -> list[int]:
-        """The samples of the whole batch."""
+        """Return the sample indices of the global batch at `step`, over all ranks."""
         return [draw % len(self.ids) for draw in self._draws(step)]
 
     def own(self, step: int) -> list[int]:
-        """This process's share of them."""
+        """Return the sample indices of this rank's share of the batch at `step`."""
         return [draw % len(self.ids) for draw in self.own_draws(step)]
 
     def own_draws(self, step: int) -> list[int]:
-        """As `own`, but a sample that comes again in an epoch has a new number each time, to seed its augmentation.
+        """Return the draw numbers of this rank's share of the batch at `step`.
 
-        That number is the sample's index plus a multiple of the number of samples.
+        A draw number is the sample's index plus a multiple of the number of samples. A sample that is drawn several
+        times in an epoch has a different number each time, which seeds a different augmentation.
         """
         return self._draws(step)[distributed.rank() :: distributed.count()]
 
     def _draws(self, step: int) -> list[int]:
+        """Return the draw numbers of the global batch at `step`. Modulo the sample count, they are sample indices."""
         epoch, position = divmod(step, self.steps_per_epoch)
         rng, count = np.random.default_rng([self.seed, 0, epoch]), len(self.ids)
         order = rng.permutation(count)
@@ -54,10 +60,11 @@ class Order:
 
 
 def balanced_shares(labels: np.ndarray) -> np.ndarray:
-    """The odds of each sample, if a class is drawn first and then one of its samples.
+    """Return each sample's probability under class-balanced sampling, of shape (samples,).
 
-    `labels` is (samples, classes) bool. The samples without any class count as one more class.
+    Balanced sampling draws a class uniformly, and then one of its samples. `labels` is (samples, classes) bool. The
+    samples without any class count as one more class.
     """
-    members = np.column_stack([labels, ~labels.any(1)])
-    weights = members @ (1 / members.sum(0).clip(1))
+    in_class = np.column_stack([labels, ~labels.any(1)])
+    weights = in_class @ (1 / in_class.sum(0).clip(1))
     return weights / weights.sum()

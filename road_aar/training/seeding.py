@@ -1,4 +1,4 @@
-"""Seeds."""
+"""Seeds torch's random number generator for training."""
 
 import zlib
 
@@ -9,6 +9,9 @@ from road_aar.config.base import BaseConfig
 
 
 def seed_torch(config: BaseConfig, *moment: int) -> None:
-    """Seed for one model at one moment, so that it learns the same alone as beside others."""
+    """Seed torch's global generator from the config's seed, its classes and `moment`, such as a step and a rank.
+
+    Reseeding for each model at each step makes a model train identically alone and beside other models.
+    """
     entropy = [config.train.seed, zlib.crc32(" ".join(config.classes).encode()), len(moment), *moment]
     torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))

@@ -1,4 +1,4 @@
-"""The state from which a run resumes. The one before it is kept, in case the newest is damaged."""
+"""Reads and writes the training state that a run resumes from. The previous state is kept as a backup."""
 
 import io
 import logging
@@ -16,12 +16,17 @@ log = logging.getLogger(__name__)
 
 
 def write_state(run: RunFolder, state: dict[str, Any]) -> None:
+    """Write `state` atomically to the run's state file, and keep the previous state as a backup."""
     stream = io.BytesIO()
     torch.save(state, stream)
     write_bytes(run.state_file, stream.getbuffer(), old_to=run.earlier_state_file)
 
 
 def read_state(run: RunFolder) -> dict[str, Any]:
+    """Load the run's newest intact training state onto the CPU. Raise a `UserError` if all are damaged.
+
+    If the backup has to be used, a warning is logged and the damaged file is deleted.
+    """
     for path in run.state_files():
         try:
             with zipfile.ZipFile(path) as archive:
@@ -32,7 +37,8 @@ def read_state(run: RunFolder) -> dict[str, Any]:
             continue
         if path != run.state_file:
             log.warning("%s is damaged or missing, so training resumes from %s.", run.state_file, path.name)
-            distributed.on_main(lambda: run.state_file.unlink(missing_ok=True))  # lest it push out the sound one
+            # The next save would otherwise keep the damaged file as the backup, in place of the intact one.
+            distributed.on_main(lambda: run.state_file.unlink(missing_ok=True))
         return state
     raise UserError(
         f"{run.state_files()[0]} is damaged, so training cannot resume. "

@@ -1,4 +1,7 @@
-"""Metrics for TensorBoard. Its own writer has a thread, which a full disk would kill with a traceback."""
+"""Writes metrics as TensorBoard event files.
+
+TensorBoard's own writer is not used, because a full disk would kill its background thread with a traceback.
+"""
 
 import io
 import time
@@ -12,7 +15,10 @@ from road_aar.storage.files import write_bytes
 
 
 def write_epoch(folder: Path, row: dict[str, Any]) -> None:
-    """A file for each epoch, so one that is recorded again replaces itself."""
+    """Write the float metrics of one epoch's `row` to a TensorBoard event file in `folder`.
+
+    Each epoch has its own file, so recording an epoch again replaces its values.
+    """
     values = [{"tag": name, "simple_value": value} for name, value in row.items() if isinstance(value, float)]
     stream = io.BytesIO()
     RecordWriter(stream).write(

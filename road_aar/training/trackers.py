@@ -1,4 +1,4 @@
-"""Sending each epoch's metrics to Weights & Biases or MLflow, through Accelerate. Only `train.trackers` turns it on."""
+"""Sends each epoch's metrics to Weights & Biases or MLflow, through Accelerate, if `train.trackers` names them."""
 
 import logging
 import os
@@ -21,7 +21,10 @@ _PROJECT = "road-aar"
 
 
 class Trackers:
-    """A run's trackers. Its folder records each one's id and last epoch, so a resumed run continues the same curves."""
+    """The experiment trackers (Weights & Biases, MLflow) of one training run.
+
+    The run folder records each tracker's run id and the last epoch sent, so a resumed run continues the same curves.
+    """
 
     def __init__(self, job: BaseJob[Any]) -> None:
         self.job, self.file = job, job.run.path / "trackers.json"
@@ -30,7 +33,10 @@ class Trackers:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """All processes call this, and the main one starts the trackers. One that cannot start is an error."""
+        """Start the trackers for the duration of the block, and then close their runs as finished or failed.
+
+        All ranks must call it, but only rank 0 starts the trackers. One that cannot start raises a `UserError`.
+        """
         is_complete = False
         try:
             if self.job.config.train.trackers:
@@ -44,7 +50,10 @@ class Trackers:
                     self._close(name, is_complete)
 
     def send(self, history: Sequence[dict[str, Any]]) -> None:
-        """Send the epochs that a tracker does not have. A failure stops no training: the next epoch tries again."""
+        """Send each tracker the epochs of `history` that it has not received yet.
+
+        A failure only logs a warning, and the next call tries again.
+        """
         for name, tracker in self._open.items():
             record = self._record[name]
             options = {"run_id": record["id"]} if name == "mlflow" else {}
@@ -56,6 +65,7 @@ class Trackers:
             write_json(self.file, {"trackers": self._record})
 
     def _start(self) -> None:
+        """Start or resume a run at each tracker in `train.trackers`, and store its id in the run folder."""
         self._record = read_record(self.file, trackers=dict)["trackers"] if self.file.exists() else {}
         settings = flatten(asdict(self.job.config.without_paths()))
         settings = {key: value for key, value in settings.items() if not key.startswith("labels.")}
@@ -71,6 +81,7 @@ class Trackers:
             write_json(self.file, {"trackers": self._record})
 
     def _close(self, name: str, is_complete: bool) -> None:
+        """End the run at the tracker `name`, marked as finished if `is_complete`, and else as failed or killed."""
         if name == "wandb":
             self._open[name].tracker.finish(exit_code=0 if is_complete else 1)
         else:
@@ -79,6 +90,7 @@ class Trackers:
             mlflow.MlflowClient().set_terminated(self._record[name]["id"], "FINISHED" if is_complete else "KILLED")
 
     def _start_wandb(self, known_id: str | None, settings: dict[str, Any]) -> tuple[Any, str]:
+        """Start a Weights & Biases run, or resume that of `known_id`. Return the tracker and the run's id."""
         from accelerate.tracking import WandBTracker
 
         run_id = known_id or uuid.uuid4().hex[:12]
@@ -90,13 +102,15 @@ class Trackers:
             dir=os.environ.get("WANDB_DIR", self.job.run.path),
             resume="allow" if known_id else None,
             reinit="create_new",  # several models may train side by side
-            settings={"console": "off"},  # the log has the user's paths
+            settings={"console": "off"},  # the console log is not uploaded, because it holds the user's paths
         )
         tracker.start()
         return tracker, run_id
 
     def _start_mlflow(self, known_id: str | None, settings: dict[str, Any]) -> tuple[Any, str]:
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # or a local store would still call MLflow's makers
+        """Start an MLflow run, or resume that of `known_id`. Return the tracker and the run's id."""
+        # MLflow would otherwise send usage data to its makers, even with a local store.
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         import mlflow
         from accelerate.tracking import MLflowTracker
 
@@ -105,14 +119,15 @@ class Trackers:
         run_id = tracker.tracker.info.run_id
         if not known_id:
             tracker.store_init_configuration(settings)
-        # MLflow has one active run, and several models may train side by side. So each logs by its id.
+        # MLflow has one active run, and several models may train side by side. So each logs by its run id.
         mlflow.end_run("RUNNING")
         return tracker, run_id
 
 
 @contextmanager
-def _warning_on_failure(what: str) -> Iterator[None]:
+def _warning_on_failure(message: str) -> Iterator[None]:
+    """Suppress any exception in the block, and log it as a warning that starts with `message`."""
     try:
         yield
     except Exception as error:  # each library has errors of its own
-        log.warning("%s: %s", what, error)
+        log.warning("%s: %s", message, error)

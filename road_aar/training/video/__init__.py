@@ -1,1 +1,1 @@
-"""What only video models need for training."""
+"""The parts of training that only video models need, such as their batches and the feature cache."""

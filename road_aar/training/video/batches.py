@@ -1,4 +1,4 @@
-"""Training batches of video."""
+"""Reads and augments the training batches of video models."""
 
 import math
 from collections.abc import Generator
@@ -24,12 +24,12 @@ from road_aar.training.order import Order, balanced_shares
 from road_aar.training.video.feature_cache import FeatureCache, Window
 from road_aar.training.video.jobs import LabelledClips
 
-_WINDOW = 1  # keeps these draws apart from those of the order
-_KEPT_BYTES = 2 * 2**30  # a dataset that decodes to less than this stays in memory
+_WINDOW_STREAM = 1  # this part of the seed keeps the choice of windows independent of the sample order
+_MAX_IN_MEMORY_BYTES = 2 * 2**30  # a dataset that decodes to less than this stays in memory
 
 
 class Batch(NamedTuple):
-    """It has frames or, if they come from the cache, the trunk's features for them."""
+    """One rank's clips for one step. It holds their frames or, if they come from the cache, the trunk's features."""
 
     step: int
     frames: Tensor | None  # (B, T, H, W, 3) uint8
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
     features: Tensor | None = None
 
     def split(self, count: int) -> list[Batch]:
-        """So many micro-batches, whose sizes differ by one clip at most."""
+        """Split the batch into `count` micro-batches, whose sizes differ by at most one clip."""
         clips = len(self.targets.activities)
         parts = []
         for rows in (slice(part * clips // count, (part + 1) * clips // count) for part in range(count)):
@@ -47,7 +47,7 @@ class Batch(NamedTuple):
 
 
 class Batches(Order):
-    """This process's share of each batch of a run, by step."""
+    """The data loader of a video run, which produces this rank's share of the batch for any step."""
 
     def __init__(self, training: LabelledClips, config: Config) -> None:
         self.training, self.clips, self.labels, self.config = training, training.clips, training.labels, config
@@ -55,38 +55,52 @@ class Batches(Order):
         super().__init__([clip.id for clip in self.clips], config.train, shares)
         self.augmentation, self.policy = config.augmentation, Policy(config)
         self._labelled_classes = np.isin(self.labels.space.outputs, self.labels.space.classes)
-        self._frames: dict[int, dict[int, np.ndarray]] = {}  # by clip and position, for a dataset that is small
-        self._masks: dict[int, dict[int, np.ndarray]] = {}  # the same
+        # A small dataset stays decoded: frames by clip index and position, and masks by clip index and frame number.
+        self._frames: dict[int, dict[int, np.ndarray]] = {}
+        self._masks: dict[int, dict[int, np.ndarray]] = {}
 
     def stream(self, steps: range, device: torch.device, cache: FeatureCache | None = None) -> Generator[Batch]:
-        """Augmented batches on `device`. They come from `cache` in the epochs whose augmentation it can hold."""
+        """Yield this rank's augmented batch for each of `steps`, on `device`. The batches are read ahead.
+
+        With a `cache`, the batches of epochs that are `is_cacheable` hold the trunk's features in place of frames.
+        """
 
         def read(step: int) -> tuple[list[Window], Tensor | list[Tensor | None], list[Tensor]]:
-            epoch, own = step // self.steps_per_epoch, self.own(step)
-            chosen = [self._window(epoch, draw) for draw in self.own_draws(step)]
-            inputs = cache.read(chosen) if cache and self.is_cacheable(epoch) else self._read_frames(own, chosen)
-            return chosen, inputs, self._read_targets(own, chosen)
+            """Load one step's windows, their frames or cached features, and their target tensors, on the CPU."""
+            epoch, indices = step // self.steps_per_epoch, self.own(step)
+            clip_windows = [self._window(epoch, draw) for draw in self.own_draws(step)]
+            inputs = (
+                cache.read(clip_windows)
+                if cache and self.is_cacheable(epoch)
+                else self._read_frames(indices, clip_windows)
+            )
+            return clip_windows, inputs, self._read_targets(indices, clip_windows)
 
         window_bytes = max(self.config.input.frames * self._frame_bytes, cache.window_bytes if cache else 0)
         with closing(load_ahead(read, steps, device, self.size * window_bytes // distributed.count())) as loaded:
-            for step, (chosen, inputs, tensors) in zip(steps, loaded, strict=True):
+            for step, (clip_windows, inputs, tensors) in zip(steps, loaded, strict=True):
                 targets = self._targets(step, [tensor.to(device, non_blocking=True) for tensor in tensors])
                 if isinstance(inputs, Tensor):
                     frames = inputs.to(device, non_blocking=True)
-                    self._augment(step, frames, targets, chosen)
+                    self._augment(step, frames, targets, clip_windows)
                     yield Batch(step, frames, targets)
                 else:
                     assert cache
-                    for row in (row for row, window in enumerate(chosen) if window.flipped):
-                        flip_targets(targets, row, self.labels.space)
-                    yield Batch(step, None, targets, cache.as_batch(chosen, inputs))
+                    for row, window in enumerate(clip_windows):
+                        if window.flipped:
+                            flip_targets(targets, row, self.labels.space)
+                    yield Batch(step, None, targets, cache.as_batch(clip_windows, inputs))
 
     def is_cacheable(self, epoch: int) -> bool:
-        """The cache holds the flip. Other augmentations change the frames anew each time, so they need the trunk."""
+        """Return whether the batches of `epoch` can come from the feature cache: it has no augmentation but the flip.
+
+        The cache stores flipped copies. Other augmentations change the frames anew each time, so the trunk has to
+        run.
+        """
         return self.policy.only_flips or not self._augments(epoch)
 
     def cacheable_windows(self, epochs: int) -> list[Window]:
-        """All that a run of so many epochs may take from the cache, with any seed."""
+        """List every window, flipped or not, that a run of `epochs` epochs may read from the cache, with any seed."""
         cacheable = [epoch for epoch in (0, epochs - 1) if self.is_cacheable(epoch)]
         flips = {False} if cacheable else set()
         if self.augmentation.flip and any(map(self._augments, cacheable)):
@@ -94,69 +108,90 @@ class Batches(Order):
         return [
             Window(clip, tuple(positions), flipped)
             for index, clip in enumerate(self.clips)
-            for positions in self._choices(index).tolist()
+            for positions in self._candidate_windows(index).tolist()
             for flipped in sorted(flips)
         ]
 
     @cached_property
     def _sources(self) -> list[Source]:
+        """Return each clip's source of frames, in the frame format that the model reads."""
         return [clip.source(*self.config.input.frame_format) for clip in self.clips]
 
     @property
     def _frame_bytes(self) -> int:
+        """Return the number of bytes in one decoded uint8 RGB frame of the model's input size."""
         return math.prod(self.config.input.size) * 3
 
     @cached_property
-    def _keeps_decoded(self) -> bool:
-        return self._frame_bytes * sum(map(len, self._sources)) < _KEPT_BYTES
+    def _fits_in_memory(self) -> bool:
+        """Return whether the dataset is small enough for its decoded frames and masks to stay in memory."""
+        return self._frame_bytes * sum(map(len, self._sources)) < _MAX_IN_MEMORY_BYTES
 
-    def _choices(self, index: int) -> np.ndarray:
+    def _candidate_windows(self, index: int) -> np.ndarray:
+        """Return the frame positions of the windows that training may draw from clip `index`, as (windows, frames)."""
         return evenly_spread(windows(len(self._sources[index]), self.config.input.window), self.config.train.windows)
 
     def _view(self, epoch: int) -> int:
-        """Which augmented view an epoch has. Those that teachers scored come round in turn."""
+        """Return the number of the augmented view that `epoch` uses, which is normally the epoch itself.
+
+        In distillation, the epochs cycle through the views that the teachers scored.
+        """
         return epoch % len(self.training.teaching.scores) if self.training.teaching else epoch
 
     def _augments(self, epoch: int) -> bool:
+        """Return whether the clips are augmented in `epoch`. `augment.epochs` can limit that to the first epochs."""
         return self.augmentation.epochs is None or self._view(epoch) < self.augmentation.epochs
 
     def _augmentation_key(self, epoch: int, draw: int) -> Key:
-        """Teachers scored one view of a clip for each epoch, so there a clip that is drawn again looks the same."""
+        """Return the key that seeds one drawn clip's augmentation: the run's seed, the view and the draw number.
+
+        In distillation, the clip's index replaces the draw number. The teachers scored only one version of a clip
+        for each view, so a clip that is drawn twice in an epoch must look the same both times.
+        """
         return self.seed, self._view(epoch), draw % len(self.clips) if self.training.teaching else draw
 
     def _window(self, epoch: int, draw: int) -> Window:
+        """Return the randomly chosen window of a drawn clip in `epoch`, including whether it is flipped."""
         index = draw % len(self.clips)
-        choices = self._choices(index)
-        positions = choices[np.random.default_rng([self.seed, _WINDOW, epoch, draw]).integers(len(choices))]
+        choices = self._candidate_windows(index)
+        positions = choices[np.random.default_rng([self.seed, _WINDOW_STREAM, epoch, draw]).integers(len(choices))]
         flipped = self._augments(epoch) and self.policy.is_flipped(self._augmentation_key(epoch, draw))
         return Window(self.clips[index], tuple(positions.tolist()), flipped)
 
-    def _read_frames(self, indices: list[int], chosen: list[Window]) -> Tensor:
-        """As they are stored, before the flip."""
+    def _read_frames(self, indices: list[int], clip_windows: list[Window]) -> Tensor:
+        """Decode the windows' frames as (B, T, H, W, 3) uint8, without the flip or any other augmentation."""
         size = self.config.input.read_size
         frames = np.empty((len(indices), self.config.input.frames, *size, 3), np.uint8)
-        for index, window, of_clip in zip(indices, chosen, frames, strict=True):
-            kept = self._frames.setdefault(index, {}) if self._keeps_decoded else {}
-            lacking = sorted({position for position in window.positions if position not in kept})
-            kept |= zip(lacking, self._sources[index].stream(lacking, size), strict=True)
-            np.stack([kept[position] for position in window.positions], out=of_clip)
+        for index, window, clip_frames in zip(indices, clip_windows, frames, strict=True):
+            decoded = self._frames.setdefault(index, {}) if self._fits_in_memory else {}
+            missing = sorted({position for position in window.positions if position not in decoded})
+            decoded |= zip(missing, self._sources[index].stream(missing, size), strict=True)
+            np.stack([decoded[position] for position in window.positions], out=clip_frames)
         return torch.from_numpy(frames)
 
-    def _read_targets(self, indices: list[int], chosen: list[Window]) -> list[Tensor]:
+    def _read_targets(self, indices: list[int], clip_windows: list[Window]) -> list[Tensor]:
+        """Return five CPU tensors for the clips, which `_targets` turns into `Targets`.
+
+        They are the activity labels, the ego labels, the background masks, which of the masks exist, and which of
+        the activity labels are known.
+        """
         masks = np.zeros((len(indices), len(range(0, self.config.input.frames, MASK_EVERY)), *MASK_SIZE), np.uint8)
         known = np.zeros(masks.shape[:2], bool)
-        for row, (index, (clip, positions, _)) in enumerate(zip(indices, chosen, strict=True)):
-            source, kept = self._sources[index], self._masks.setdefault(index, {}) if self._keeps_decoded else {}
-            for place, number in enumerate(source.numbers[position] for position in positions[::MASK_EVERY]):
+        for row, (index, (clip, positions, _)) in enumerate(zip(indices, clip_windows, strict=True)):
+            source, decoded = self._sources[index], self._masks.setdefault(index, {}) if self._fits_in_memory else {}
+            for mask_index, number in enumerate(source.numbers[position] for position in positions[::MASK_EVERY]):
                 if number in clip.masks.names:
-                    if number not in kept:
-                        kept[number] = clip.read_mask(number, self.config.input.read_size, source.stretch, source.crop)
-                    masks[row, place], known[row, place] = kept[number], True
+                    if number not in decoded:
+                        decoded[number] = clip.read_mask(
+                            number, self.config.input.read_size, source.stretch, source.crop
+                        )
+                    masks[row, mask_index], known[row, mask_index] = decoded[number], True
         labelled = np.outer(np.array(indices) < self.training.labelled, self._labelled_classes)
         arrays = self.labels.activities[indices], self.labels.ego[indices], masks, known, labelled
         return list(map(torch.from_numpy, arrays))
 
     def _targets(self, step: int, tensors: list[Tensor]) -> Targets:
+        """Build a step's `Targets` from the tensors of `_read_targets`, and add any teachers' scores."""
         activities, ego, background, known, labelled = tensors
         known = known[..., None, None].expand_as(background).float()
         targets = Targets(activities, ego, background / 255, known, labelled=labelled)
@@ -165,9 +200,10 @@ class Batches(Order):
             targets.teacher = upload(scores, activities.device)
         return targets
 
-    def _augment(self, step: int, frames: Tensor, targets: Targets, chosen: list[Window]) -> None:
+    def _augment(self, step: int, frames: Tensor, targets: Targets, clip_windows: list[Window]) -> None:
+        """Augment each clip's frames and targets in place, unless the step's epoch has no augmentation."""
         epoch = step // self.steps_per_epoch
         if self._augments(epoch):
-            for row, (draw, window) in enumerate(zip(self.own_draws(step), chosen, strict=True)):
-                moments = np.array(window.positions) / len(self._sources[draw % len(self.clips)])
-                self.policy.augment(frames, targets, row, moments, self._augmentation_key(epoch, draw))
+            for row, (draw, window) in enumerate(zip(self.own_draws(step), clip_windows, strict=True)):
+                relative_times = np.array(window.positions) / len(self._sources[draw % len(self.clips)])
+                self.policy.augment(frames, targets, row, relative_times, self._augmentation_key(epoch, draw))

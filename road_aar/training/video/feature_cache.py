@@ -1,4 +1,4 @@
-"""A frozen trunk's features on disk, so that heads, branches and seeds train without running it again.
+"""Caches a frozen trunk's features on disk, so that heads, branches and seeds train without running it again.
 
 There is a file for each window of a clip, flipped or not. Its name is a hash of the frames' content, and its folder's
 name a hash of the trunk's weights, the input settings and the precision. So the cache never changes a result.
@@ -34,46 +34,63 @@ from road_aar.storage.fingerprints import fingerprint
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # part of the key. Raise it when the same frames and weights come to give other features
-_USABLE_SHARE = 0.9  # of a disk's free space; the rest is left for the run's own files
+# This is part of the cache key. Raise it when a code change makes the same frames and weights give other features.
+_VERSION = 1
+_USABLE_SHARE = 0.9  # the cache may fill this share of the free disk space, leaving the rest for the run's files
 
 
 class Window(NamedTuple):
+    """One model input from a clip: the positions of its frames, and whether they are flipped horizontally."""
+
     clip: Clip
     positions: tuple[int, ...]
     flipped: bool = False
 
 
 def cache_root(config: Config) -> Path:
+    """Return the folder that holds all feature caches: `cache.folder`, or else one in the user's cache directory."""
     return user_path(config.cache.folder) if config.cache.folder else user_cache_path("road-aar") / "features"
 
 
 class FeatureCache:
-    """For the fixed trunk of `model`, which is on this process's device."""
+    """A disk cache of the features that `model`'s fixed trunk gives for windows. `model` is on this rank's device."""
 
     def __init__(self, model: VideoModel, precision: str) -> None:
         self.input, self.precision, self.device = model.config.input, precision, model.own.device
         self.folder = cache_root(model.config) / fingerprint(_VERSION, model.trunk_key(), precision)
-        self.window_bytes = 1  # of features; known once the cache is filled
+        self.window_bytes = 1  # `fill` sets this to the size of one window's features
         self._trunk = folded(model.trunk, model.backbone)
         self._footage: dict[str, str] = {}  # a fingerprint of each clip's frames, by its id
 
     def fill(self, windows: Sequence[Window]) -> None:
-        """Store the features that are not stored yet, after checking that they will fit."""
+        """Compute and store the features of the windows that are not cached yet. All ranks call it, and share the work.
+
+        Raises a `UserError` if the features would not fit on the disk.
+        """
+
+        def lock_folder() -> None:
+            stack.enter_context(FileLock(self.folder / ".lock"))
+
         require_writable(self.folder)
         with ExitStack() as stack:
             # A job that needs the same features waits here, and then finds them stored.
-            distributed.on_main(lambda: stack.enter_context(FileLock(self.folder / ".lock")) and None)
+            distributed.on_main(lock_folder)
             self.window_bytes, missing = distributed.on_main(lambda: self._plan(windows))
-            own = [windows[index] for index in missing[distributed.rank() :: distributed.count()]]
-            distributed.on_each(lambda: self._store(own))
+            rank_windows = [windows[index] for index in missing[distributed.rank() :: distributed.count()]]
+            distributed.on_each(lambda: self._store(rank_windows))
 
     def read(self, windows: Sequence[Window]) -> list[Tensor | None]:
-        """Each window's features, with a batch axis of 1; or None for a file that is gone or damaged."""
+        """Load each window's cached features onto the CPU, with a batch axis of 1.
+
+        The entry is None for a window whose file is missing or damaged.
+        """
         return [_read_features(self._path(window)) for window in windows]
 
     def as_batch(self, windows: Sequence[Window], stored: Sequence[Tensor | None]) -> Tensor:
-        """What `read` gave, as one tensor on the device. What it could not read is computed and stored again."""
+        """Concatenate the features that `read` returned into one tensor on the device, with a row for each window.
+
+        Where `stored` has None, the features are computed and cached again.
+        """
         parts = []
         for window, features in zip(windows, stored, strict=True):
             if features is None:
@@ -82,7 +99,10 @@ class FeatureCache:
         return torch.cat(parts)
 
     def _plan(self, windows: Sequence[Window]) -> tuple[int, list[int]]:
-        """The bytes of one window's features, and the indices of the windows that are not stored."""
+        """Return the bytes of one window's features, and the indices of the distinct windows that are not cached.
+
+        Raises a `UserError` if those would not fit on the disk.
+        """
         size = self.as_batch(windows[:1], self.read(windows[:1])).nbytes
         distinct = {self._path(window): index for index, window in enumerate(windows)}
         missing = [index for path, index in distinct.items() if not path.exists()]
@@ -97,6 +117,7 @@ class FeatureCache:
         return size, missing
 
     def _store(self, windows: Sequence[Window]) -> None:
+        """Decode the windows, run the trunk on them block by block, and write their features to the cache."""
         per_pass = windows_per_pass(self.input, self.device)
         blocks = list(batched(windows, per_pass, strict=False))
         block_bytes = per_pass * self.input.frames * math.prod(self.input.size) * 3
@@ -109,6 +130,7 @@ class FeatureCache:
                 bar.update(len(block))
 
     def _decode(self, windows: Sequence[Window]) -> Tensor:
+        """Return the windows' frames as (B, T, H, W, 3) uint8, flipped where a window says so."""
         clips = []
         for clip, positions, flipped in windows:
             frames = torch.from_numpy(clip.source(*self.input.frame_format).read(positions, self.input.read_size))
@@ -116,13 +138,15 @@ class FeatureCache:
         return torch.stack(clips)
 
     def _compute(self, windows: Sequence[Window], frames: Tensor) -> Tensor:
+        """Run the trunk on the windows' `frames`, cache each window's features, and return the features."""
         with devices.autocast(self.precision, self.device):
             features = self._trunk.in_passes(frames.to(self.device, non_blocking=True))
-        for window, of_window in zip(windows, features.cpu().split(1), strict=True):
-            _write_features(self._path(window), of_window)
+        for window, window_features in zip(windows, features.cpu().split(1), strict=True):
+            _write_features(self._path(window), window_features)
         return features
 
     def _path(self, window: Window) -> Path:
+        """Return a window's cache file, which is named by a hash of its clip's content, positions and flip."""
         if window.clip.id not in self._footage:
             source = window.clip.source(*self.input.frame_format)
             self._footage[window.clip.id] = fingerprint(source.fingerprint, source.stretch)
@@ -131,7 +155,10 @@ class FeatureCache:
 
 
 def _write_features(path: Path, features: Tensor) -> None:
-    """The order of the axes in memory is kept, since it decides which kernels run and what dropout drops."""
+    """Write `features` to a safetensors file, with a checksum and the order of their axes in memory.
+
+    The memory layout is kept because it decides which kernels run, and which values dropout drops.
+    """
     order = features.dim_order()
     values = features.permute(order).contiguous()
     tensors = {"features": values, "order": torch.tensor(order), "checksum": torch.tensor(_checksum(values))}
@@ -139,6 +166,7 @@ def _write_features(path: Path, features: Tensor) -> None:
 
 
 def _read_features(path: Path) -> Tensor | None:
+    """Load features with the memory layout that they were written in. Return None if the file is missing or damaged."""
     try:
         stored = safetensors.torch.load_file(path)
         if _checksum(stored["features"]) != stored["checksum"].item():
@@ -149,4 +177,5 @@ def _read_features(path: Path) -> Tensor | None:
 
 
 def _checksum(values: Tensor) -> int:
+    """Return the CRC-32 of the tensor's bytes."""
     return zlib.crc32(values.flatten().view(torch.uint8).numpy().data)

@@ -1,4 +1,4 @@
-"""Training video models. Those that see the same batches through the same trunk train in one pass."""
+"""Trains a group of video models on the same batches. Models with the same fixed trunk share its forward pass."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 def train_together(jobs: Sequence[Job], training: LabelledClips, val: LabelledClips | None, precision: str) -> None:
-    """Train or resume jobs that have one `stream_key`. Each ends with the weights that it would reach alone."""
+    """Train or resume jobs that have the same `stream_key` in one loop, so that each batch is loaded only once.
+
+    Each job ends with the weights that it would reach if it trained alone.
+    """
     device = devices.device()
     precision = devices.choose_precision(precision, device)
     batches = Batches(training, jobs[0].config)
@@ -40,19 +43,25 @@ def train_together(jobs: Sequence[Job], training: LabelledClips, val: LabelledCl
         learners.append(learner)
     del initial_models  # it holds a copy of a backbone
     if "background" in learners[0].terms:
-        _count_masks(training, jobs[0].config.input.read_size)
-    # Only a resumed run can have another trunk than the rest of its group: one calibrated on other hardware.
-    caches = jobs[0].config.caches_features and len(first_with_trunk) == 1
-    cache = _filled_cache(learners, batches, val) if caches else None
+        _log_missing_masks(training, jobs[0].config.input.read_size)
+    # A cache serves one trunk. A group has several only if a resumed run's trunk was calibrated on other hardware.
+    uses_cache = jobs[0].config.caches_features and len(first_with_trunk) == 1
+    cache = _filled_cache(learners, batches, val) if uses_cache else None
     stream = partial(batches.stream, device=device, cache=cache)
     chosen_lineages = {learner: val.having_chosen(learner.lineage) for learner in learners} if val else {}
     run_loop(learners, stream, partial(_validate, val, cache, chosen_lineages) if val else None)
 
 
 def _starting_model(job: Job, training: LabelledClips, initial_models: InitialModels) -> VideoModel:
-    """A state holds all weights but those of a trunk that never changes, which come from where they first did."""
-    if job.run.state_files() and not (model := build_model(job.config)).unchanging_weights():
-        return model
+    """Build the job's model with its initial weights, and with a calibrated trunk if it needs one.
+
+    A run that resumes skips both if its training state holds all the weights. A state leaves out a trunk that never
+    changes, so such a trunk is loaded from its original source again.
+    """
+    if job.run.state_files():
+        model = build_model(job.config)
+        if not model.unchanging_weights():
+            return model
     model = distributed.main_first(lambda: initial_models.of(job))
     if model.trunk_needs_calibration:
         load_calibrated_trunk(model.to(devices.device()), training.clips, job.run.path.resolve().parent)
@@ -60,6 +69,10 @@ def _starting_model(job: Job, training: LabelledClips, initial_models: InitialMo
 
 
 def _filled_cache(learners: Sequence[VideoLearner], batches: Batches, val: LabelledClips | None) -> FeatureCache | None:
+    """Return a feature cache that holds every training and val window that these learners can read from it.
+
+    Returns None if there are no such windows.
+    """
     config = learners[0].config
     if not batches.is_cacheable(0):
         epochs = "every epoch" if config.augment.epochs is None else f"the first {config.augment.epochs} epochs"
@@ -75,10 +88,15 @@ def _filled_cache(learners: Sequence[VideoLearner], batches: Batches, val: Label
     return cache
 
 
-def _count_masks(training: LabelledClips, size: Size) -> None:
-    none = sum(not clip.masks for clip in training.clips)
-    if lacking := sum(not clip.masks.names.keys() >= set(clip.source(size).numbers) for clip in training.clips):
-        log.info("%d clips lack masks, %d of them for all frames. Such frames have no background loss.", lacking, none)
+def _log_missing_masks(training: LabelledClips, size: Size) -> None:
+    """Log how many training clips lack background masks for some or all of their frames, if any do."""
+    without_any = sum(not clip.masks for clip in training.clips)
+    if incomplete := sum(not clip.masks.names.keys() >= set(clip.source(size).numbers) for clip in training.clips):
+        log.info(
+            "%d clips lack masks, %d of them for all frames. Such frames have no background loss.",
+            incomplete,
+            without_any,
+        )
 
 
 def _validate(
@@ -88,6 +106,10 @@ def _validate(
     learners: Sequence[VideoLearner],
     check: Callable[[], None],
 ) -> list[Validation]:
+    """Score the learners' models on `val`, and return a `Validation` for each.
+
+    Each result also says whether the val clips are held out, and carries the learner's entry of `chosen_lineages`.
+    """
     results = validated([learner.model for learner in learners], val, learners[0].precision, check, cache)
     for learner, result in zip(learners, results, strict=True):
         result.metrics["val_held_out"] = not val.was_seen_by(learner.lineage, "val")

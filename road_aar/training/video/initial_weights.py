@@ -1,4 +1,4 @@
-"""A model's weights before its first step."""
+"""Gives a model the weights that it has before its first training step."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -34,11 +34,16 @@ class InitialModels:
         self._last: _LoadedBackbone | None = None
 
     def of(self, job: Job) -> VideoModel:
-        """Start from a saved model, from the backbone's pretrained weights, or from random weights."""
+        """Build and return the job's model with its initial weights.
+
+        They come from the saved model in `model.init`. Without one, the head is random and the backbone is loaded as
+        `model.weights` says.
+        """
         config = job.config
         seed_torch(config)
         if job.init_file:
-            _start_from(model := build_model(config), job.init_file)
+            model = build_model(config)
+            _load_saved_model(model, job.init_file)
             return model
         seed = torch.initial_seed()
         key = fingerprint(asdict(config.model), config.input.shape, config.plugin_keys("backbone"), seed)
@@ -55,13 +60,18 @@ class InitialModels:
 
 @dataclass
 class _LoadedBackbone:
+    """A backbone with its weights loaded, which is kept so that the next job can reuse it."""
+
     key: str  # a fingerprint of the settings and the seed that it was built from
     backbone: Backbone
-    random_state: Tensor  # of torch's generator after the backbone was built. The head's weights are drawn from it
+    random_state: Tensor  # torch's generator state after the backbone was built, from which the head is initialised
 
 
 def _load_backbone(backbone: Backbone, job: Job) -> None:
-    """Load what `model.weights` names. From a saved model only the stages are taken, so the head may be any."""
+    """Load the weights that `model.weights` names into `backbone`. With `random`, nothing is loaded.
+
+    From a saved model only the backbone's stages are taken, so that model may have any head.
+    """
     weights = job.config.model.weights
     if saved := job.backbone_model:
         tensors = read_weights(saved, read_card(saved))
@@ -70,27 +80,35 @@ def _load_backbone(backbone: Backbone, job: Job) -> None:
         backbone.load_published(backbone.published_weights() if weights == "pretrained" else user_path(weights))
 
 
-def _start_from(model: VideoModel, path: Path) -> None:
-    """Take a saved model's weights. Its classes are matched by name, and classes that it lacks start random."""
+def _load_saved_model(model: VideoModel, path: Path) -> None:
+    """Load the weights of the saved model at `path` into `model`. Raise a `UserError` if their architectures differ.
+
+    Classes are matched by name, and those that the saved model lacks keep their random weights.
+    """
     card = read_card(path)
-    ours, theirs = model.config, card.config
-    pairs = {"model.backbone": (ours.without_paths().model.backbone, theirs.without_paths().model.backbone)}
-    if ours.model.reads_tracks and theirs.model.reads_tracks:
-        pairs.clear()  # the weights fit any detector
+    config, saved_config = model.config, card.config
+    must_match = {
+        "model.backbone": (config.without_paths().model.backbone, saved_config.without_paths().model.backbone)
+    }
+    if config.model.reads_tracks and saved_config.model.reads_tracks:
+        must_match.clear()  # the weights fit any detector
     for key in ("kind", *model.head.ARCHITECTURE):
-        pairs[f"head.{key}"] = getattr(ours.head, key), getattr(theirs.head, key)
-    if needed := [f"{key}={needs}" for key, (has, needs) in pairs.items() if has != needs]:
+        must_match[f"head.{key}"] = getattr(config.head, key), getattr(saved_config.head, key)
+    if needed := [f"{key}={saved_value}" for key, (value, saved_value) in must_match.items() if value != saved_value]:
         raise UserError(f"To start from {path}, set {listing(needed)}.")
     tensors = read_weights(path, card)
-    if ours.labels != theirs.labels:
-        old_head = build_head(theirs, model.backbone.channels)
+    if config.labels != saved_config.labels:
+        old_head = build_head(saved_config, model.backbone.channels)
         old_head.load_state_dict({key: tensors.pop(f"head.{key}") for key in old_head.state_dict()})
-        tensors |= {f"head.{key}": tensor for key, tensor in _carried_over(old_head, model.head).items()}
+        tensors |= {f"head.{key}": tensor for key, tensor in _transferred_head_state(old_head, model.head).items()}
     load_exactly(model.weights(), tensors, path)
 
 
-def _carried_over(old: Head, new: Head) -> dict[str, Tensor]:
-    """A state dict for `new`, with all that `old` learned on another label space and that still applies."""
+def _transferred_head_state(old: Head, new: Head) -> dict[str, Tensor]:
+    """Return a state dict for the head `new`, with the weights of `old`, a head for another label space, that fit.
+
+    Tensors with named rows are matched row by row, and the others are taken if their shapes agree.
+    """
     learned, state = old.state_dict(), new.state_dict()
     old_rows, new_rows = old.row_names(), new.row_names()
     for key in state.keys() & learned.keys():

@@ -1,4 +1,4 @@
-"""When the val clips or their labels change, a run's thresholds and val scores are computed again."""
+"""Recomputes a run's thresholds and val metrics when the val clips or their labels have changed."""
 
 import logging
 from typing import Any
@@ -15,14 +15,15 @@ log = logging.getLogger(__name__)
 
 
 def keep_validation_current(job: Job, val: LabelledClips | None, precision: str) -> None:
-    """Record which val split the run is measured on, and measure it again if that is another one than before."""
+    """Record a fingerprint of the val split in the run folder, and validate the run again if the split has changed."""
 
     def recorded_and_current() -> tuple[str | None, str]:
+        """Return the val split's fingerprint as the run folder recorded it, or None, and as it is now."""
         parts = (val.label_fingerprints(), val.frame_fingerprints(job.config.input.read_size)) if val else ()
         return read_run_record(job.run).get("validated_on"), fingerprint([list(part.values()) for part in parts])
 
     recorded, current = distributed.on_main(recorded_and_current)
-    # Without a val split there is nothing newer to go by. Format 1 did not record its split, so it is trusted once.
+    # Without a val split, the old results stay. Format 1 did not record its split, so the current one is assumed.
     if recorded == current or (recorded and not val):
         return
     if val and recorded and job.run.has_learned:
@@ -32,7 +33,11 @@ def keep_validation_current(job: Job, val: LabelledClips | None, precision: str)
 
 
 def _validate_again(job: Job, val: LabelledClips, precision: str) -> None:
-    """Epochs whose models were not kept lose their val scores. Averaged models are made again when they are needed."""
+    """Score the run's saved models on `val`, and rewrite their thresholds, the run's metrics and its best model.
+
+    Epochs whose models were not kept lose their val metrics. A recipe's weight-averaged models are deleted, and are
+    made again when they are needed.
+    """
     from road_aar.models.saved import load_model, save_model
     from road_aar.training import tensorboard
     from road_aar.training.state import read_state, write_state
@@ -46,7 +51,8 @@ def _validate_again(job: Job, val: LabelledClips, precision: str) -> None:
     )
     state = read_state(run) if run.state_files() else None
 
-    def renewed(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def with_new_val_metrics(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Return a copy of `history` without its old val metrics, and with new ones for the epochs that were scored."""
         rows = [{key: value for key, value in row.items() if not key.startswith("val_")} for row in history]
         for row in (row for row in rows if row["epoch"] in results):
             held_out = not val.was_seen_by(read_card(paths[row["epoch"]]).lineage, "val")
@@ -54,16 +60,17 @@ def _validate_again(job: Job, val: LabelledClips, precision: str) -> None:
         return rows
 
     def write() -> None:
+        """Write the new thresholds and metrics into the run's files, and delete the files that they make outdated."""
         for epoch, path in paths.items():
             save_model(load_model(path), path, read_card(path).lineage, epoch, results[epoch].thresholds)
-        run.write_metrics(renewed(run.history()))
+        run.write_metrics(with_new_val_metrics(run.history()))
         if job.keeps_best and (best := best_epoch(run.history())):
             lineage = val.having_chosen(read_card(paths[best]).lineage)
             save_model(load_model(paths[best]), run.best_file, lineage, best, results[best].thresholds)
         for row in run.history():
             tensorboard.write_epoch(run.path / "tensorboard", row)
         if state:
-            write_state(run, state | {"history": renewed(state["history"])})
+            write_state(run, state | {"history": with_new_val_metrics(state["history"])})
         for path in (run.earlier_state_file, *run.recipe_averages()):
             path.unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""Training jobs from start to end: their folders, their data, and which of them train together."""
+"""Runs video training jobs: groups those that can train together, loads their clips and claims their folders."""
 
 import logging
 from collections.abc import Sequence
@@ -15,16 +15,19 @@ log = logging.getLogger(__name__)
 
 
 def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
-    """Jobs that can share their batches, in an order in which each comes after the one that it starts from."""
+    """Return `jobs` in groups that can train together, because they have the same backbone and the same batches.
+
+    Groups of jobs that start from another job's result come last.
+    """
     groups: dict[tuple[bool, str, str], list[Job]] = {}
     for job in jobs:
-        waits = job.parent_among(jobs) is not None
-        groups.setdefault((waits, job.config.model.backbone, job.stream_key()), []).append(job)
+        has_parent = job.parent_among(jobs) is not None
+        groups.setdefault((has_parent, job.config.model.backbone, job.stream_key()), []).append(job)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
 
 def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
-    """Train what is not finished, resuming where there is a state."""
+    """Train the unfinished jobs group by group, and resume those that have a saved training state."""
     for line in dict.fromkeys(line for job in jobs if not job.finished for line in job.config.switched_off()):
         log.info(line)
     for group in in_groups(jobs):
@@ -33,13 +36,17 @@ def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> Non
 
 
 def train_group(jobs: Sequence[Job], dataset: Dataset, precision: str, training: LabelledClips) -> None:
+    """Lock the folders of one group's unfinished jobs, and train those jobs together on `training`.
+
+    First, any job of the group, finished or not, is validated again if the val split has changed.
+    """
     validation = distributed.on_main(lambda: validation_clips(dataset))
     if not validation and any(job.config.train.patience for job in jobs):
         raise UserError(f"train.patience needs a val split, and {dataset.root} has none. Set train.patience=null.")
-    with claimed(jobs, lambda job: job.inputs(training)) as left:
+    with claimed(jobs, lambda job: job.inputs(training)) as unfinished:
         for job in jobs:
             keep_validation_current(job, validation, precision)
-        if left:
+        if unfinished:
             from road_aar.training.video.group_trainer import train_together
 
-            train_together(left, training, validation, precision)
+            train_together(unfinished, training, validation, precision)

@@ -1,4 +1,4 @@
-"""Scoring models on the middle window of each val clip."""
+"""Validates models on the middle window of each val clip."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -29,7 +29,11 @@ def validated(
     after_block: Callable[[], None] = lambda: None,
     cache: FeatureCache | None = None,
 ) -> list[Validation]:
-    """Each model's val mAP and thresholds. A `cache` must be of the trunk that all the models have."""
+    """Score each model on the middle window of every val clip, and return its val mAP and per-class thresholds.
+
+    `after_block` is called after each block of clips, so that the caller can interrupt. If a `cache` is given, all
+    the models must have the trunk whose features it holds.
+    """
     if cache:
         scored = _score_cached(models, val.clips, cache)
     else:
@@ -48,10 +52,11 @@ def validated(
     return results
 
 
-def middle_windows_of(clips: Sequence[Clip], seen: InputConfig) -> list[Window]:
-    lengths = (len(clip.source(seen.read_size)) for clip in clips)
+def middle_windows_of(clips: Sequence[Clip], input_config: InputConfig) -> list[Window]:
+    """Return each clip's middle `Window`, unflipped. No frames are decoded."""
+    lengths = (len(clip.source(input_config.read_size)) for clip in clips)
     return [
-        Window(clip, tuple(windows(length, seen.window, "middle")[0].tolist()))
+        Window(clip, tuple(windows(length, input_config.window, "middle")[0].tolist()))
         for clip, length in zip(clips, lengths, strict=True)
     ]
 
@@ -59,16 +64,20 @@ def middle_windows_of(clips: Sequence[Clip], seen: InputConfig) -> list[Window]:
 def _score_cached(
     models: Sequence[VideoModel], clips: Sequence[Clip], cache: FeatureCache
 ) -> Generator[list[np.ndarray]]:
-    """For each block of clips, each model's (clips, classes) probabilities."""
-    tops = [TailAndHead(model) for model in models]
-    size = min(MAX_BLOCK, windows_per_pass(cache.input, cache.device))
+    """Score the clips' middle windows from cached features. For each block, yield each model's probabilities.
+
+    Each array has shape (the block's clips, the model's classes).
+    """
+    tails_and_heads = [TailAndHead(model) for model in models]
+    block_size = min(MAX_BLOCK, windows_per_pass(cache.input, cache.device))
 
     @torch.inference_mode()
     def score(block: Sequence[Window], stored: list[Tensor | None]) -> list[np.ndarray]:
+        """Return each model's (windows, classes) probabilities for one block of cached features."""
         features = cache.as_batch(block, stored)
         with devices.autocast(cache.precision, cache.device):
-            return [top(features).cpu().numpy() for top in tops]
+            return [tail_and_head(features).cpu().numpy() for tail_and_head in tails_and_heads]
 
-    blocks = list(batched(middle_windows_of(clips, cache.input), size, strict=False))
-    for _, tables in in_turns(blocks, cache.read, score, cache.device, size * cache.window_bytes, "validating"):
+    blocks = list(batched(middle_windows_of(clips, cache.input), block_size, strict=False))
+    for _, tables in in_turns(blocks, cache.read, score, cache.device, block_size * cache.window_bytes, "validating"):
         yield tables
