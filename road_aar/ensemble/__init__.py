@@ -1,1 +1,1 @@
-"""Recipes: what to train and how to fuse it."""
+"""Ensembles: recipes that say which models to train, and the fusion of those models' scores."""

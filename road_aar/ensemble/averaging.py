@@ -1,4 +1,4 @@
-"""Weight averaging (Izmailov et al., https://arxiv.org/abs/1803.05407): the epoch ensemble in one forward pass."""
+"""Weight averaging (Izmailov et al., https://arxiv.org/abs/1803.05407), which merges several epochs into one model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,17 +17,18 @@ from road_aar.training.video.calibration import calibrate, middle_windows, sampl
 from road_aar.training.video.jobs import LabelledClips, validation_clips
 from road_aar.training.video.validation import validated
 
-_CLIPS_FACTOR = 4  # the tail's maps are small, so its statistics need more clips than the trunk's
+_CLIPS_FACTOR = 4  # the tail's feature maps are small, so its statistics need more clips than the trunk's
 
 
 def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out: Path) -> None:
-    """Save the mean of a run's epochs as one model.
+    """Average the weights that `run` saved at `epochs`, and save the result as one model at `out`.
 
-    The mean of BatchNorm statistics is not the statistics of the mean network, so those of all that trained are
-    estimated again on training clips. A fixed trunk stays identical, and so is still shared.
+    The mean of BatchNorm statistics is not the statistics of the mean network, so those of all trained layers are
+    estimated again on training clips. A fixed trunk stays identical, and so can still be shared. The thresholds are
+    chosen again on the val split, if there is one.
     """
-    if lacking := sorted(set(epochs) - set(run.kept_epochs())):
-        raise UserError(f"{run.path} has no epoch {listing(lacking)}; it has {listing(run.kept_epochs(), 20)}.")
+    if missing := sorted(set(epochs) - set(run.kept_epochs())):
+        raise UserError(f"{run.path} has no epoch {listing(missing)}; it has {listing(run.kept_epochs(), 20)}.")
     last, *earlier = (run.model_file(epoch) for epoch in sorted(set(epochs), reverse=True))
     model, card = load_model(last), read_card(last)
     for count, path in enumerate(earlier, start=2):
@@ -35,12 +36,12 @@ def average_weights(run: RunFolder, epochs: Sequence[int], dataset: Dataset, out
             mean.data.lerp_(other.data, 1 / count)
 
     training = LabelledClips.of(dataset, card.config.train.splits).clips
-    seen = {text.partition(":")[0] for text in card.lineage.footage}
-    hashes = set(card.lineage.seen_id_hashes)
+    seen_footage = {text.partition(":")[0] for text in card.lineage.footage}
+    seen_id_hashes = set(card.lineage.seen_id_hashes)
     clips = [
         clip
         for clip in training
-        if id_hash(clip.id) in hashes or any(copy.footage.fingerprint in seen for copy in clip.copies)
+        if id_hash(clip.id) in seen_id_hashes or any(copy.footage.fingerprint in seen_footage for copy in clip.copies)
     ]
     if not clips:
         raise UserError(f"{dataset.root} has none of the clips that {run.path} trained on. Check --data.")

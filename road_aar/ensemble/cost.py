@@ -1,4 +1,4 @@
-"""What it costs to score a clip with some of an ensemble's members: operations, with shared trunks counted once."""
+"""Counts the floating-point operations (FLOPs) that an ensemble's models need to score a clip."""
 
 from collections.abc import Collection, Mapping, Sequence
 from statistics import mean
@@ -15,35 +15,45 @@ from road_aar.models.video_model import VideoModel
 
 
 class Costs:
+    """The FLOPs that each saved model of an ensemble needs for an average one of `clips`, with this `sampling`."""
+
     def __init__(self, files: Mapping[Checkpoint, Source], clips: Sequence[Clip], sampling: str) -> None:
-        self.trunks: dict[object, float] = {}
-        self.tops: dict[Checkpoint, tuple[object, float]] = {}
-        of_member: dict[str, tuple[float, float]] = {}
+        self.trunks: dict[object, float] = {}  # FLOPs per clip, by trunk key
+        self.tails_and_heads: dict[Checkpoint, tuple[object, float]] = {}  # the trunk's key, and FLOPs per clip
+        member_flops: dict[str, tuple[float, float]] = {}
         for (name, epoch), source in files.items():
             model = load_model(source.model)
-            key, seen = model.trunk_key(), model.config.input
-            if name not in of_member:
-                count = mean(len(windows(len(clip.source(seen.read_size)), seen.window, sampling)) for clip in clips)
-                trunk, top = operations_per_window(model)
-                of_member[name] = count * trunk, count * top
-            self.trunks[key] = of_member[name][0]
-            self.tops[name, epoch] = key, of_member[name][1]
+            trunk_key, input_config = model.trunk_key(), model.config.input
+            if name not in member_flops:
+                windows_per_clip = mean(
+                    len(windows(len(clip.source(input_config.read_size)), input_config.window, sampling))
+                    for clip in clips
+                )
+                trunk, tail_and_head = operations_per_window(model)
+                member_flops[name] = windows_per_clip * trunk, windows_per_clip * tail_and_head
+            self.trunks[trunk_key] = member_flops[name][0]
+            self.tails_and_heads[name, epoch] = trunk_key, member_flops[name][1]
 
     def operations(self, chosen: Collection[Checkpoint]) -> float:
-        tops = [self.tops[checkpoint] for checkpoint in chosen]
-        return sum(self.trunks[key] for key in {key for key, _ in tops}) + sum(cost for _, cost in tops)
+        """Return the FLOPs needed to score one clip with the `chosen` checkpoints. A shared trunk is counted once."""
+        entries = [self.tails_and_heads[checkpoint] for checkpoint in chosen]
+        return sum(self.trunks[key] for key in {key for key, _ in entries}) + sum(cost for _, cost in entries)
 
     def share(self, chosen: Collection[Checkpoint]) -> float:
-        return self.operations(chosen) / self.operations(self.tops)
+        """Return the FLOPs of the `chosen` checkpoints as a fraction of the whole ensemble's."""
+        return self.operations(chosen) / self.operations(self.tails_and_heads)
 
 
 @torch.no_grad()
 def operations_per_window(model: VideoModel) -> tuple[int, int]:
-    """Of the trunk and of the rest, for one window. The model loses its weights."""
+    """Return the FLOPs of one window's forward pass through the trunk, and through the tail and head.
+
+    It moves `model` to the meta device, so the model loses its weights.
+    """
     model.to("meta")
     frames = torch.empty(1, model.config.input.frames, *model.config.input.size, 3, dtype=torch.uint8, device="meta")
     with FlopCounterMode(display=False) as trunk:
         features = model.trunk(frames)
-    with FlopCounterMode(display=False) as top:
+    with FlopCounterMode(display=False) as tail_and_head:
         model(frames, features)
-    return trunk.get_total_flops(), top.get_total_flops()
+    return trunk.get_total_flops(), tail_and_head.get_total_flops()

@@ -33,17 +33,26 @@ log = logging.getLogger(__name__)
 
 
 def student_config(recipe: Recipe, runs: Path, dataset: Dataset) -> Config:
-    """The first standard member, to be trained further with the recipe's `student` settings."""
+    """Return the config of the student model, which fine-tunes the first standard member's saved model.
+
+    The recipe's `student` settings apply on top. By default, every clip gets Cutout in every epoch. A recipe without
+    a standard member uses its first member.
+    """
     first = next((member for member in recipe.members if member.branch == STANDARD), recipe.members[0])
     start = first.file or RunFolder(runs / first.name).model_file(first.config.train.epochs)
-    always = {"model": {"branch": STANDARD}, "augment": {"epochs": None, "cutout": 1.0}}
+    student_defaults = {"model": {"branch": STANDARD}, "augment": {"epochs": None, "cutout": 1.0}}
     data = replace(dataset.settings, labels=recipe.labels)
-    return build_config("student", [config_layer(str(start)), always, recipe.student], data)
+    return build_config("student", [config_layer(str(start)), student_defaults, recipe.student], data)
 
 
 def distill(
     recipe: Recipe, runs: Path, dataset: Dataset, out: Path, unlabelled: Sequence[Clip] = (), precision: str = "auto"
 ) -> None:
+    """Train a student model in the run folder `out`, on the labels and on the trained ensemble's fused scores.
+
+    The ensemble first scores the augmented views that the student will see. The clips in `unlabelled` are added to
+    the training set, with the ensemble's scores as their only targets.
+    """
     from road_aar.augment.policy import AugmentedView, Policy
 
     files = trained_sources(recipe, runs, dataset)
@@ -64,28 +73,35 @@ def distill(
     )
     distributed.on_main(lambda: job.require_resumable(*job.inputs(training)))
     ids = [clip.id for clip in training.clips]
-    for number in () if job.finished else views:
-        key = fingerprint(asdict(config.augment), config.train.seed, ids, *config.plugin_keys("augmentation"))
-        name, places = f"view{number}-{key[:8]}", {clip_id: index for index, clip_id in enumerate(ids)}
-        view = AugmentedView(Policy(config), config.train.seed, number, places)
-        caches = filled_caches(list(files.values()), training.clips, name, "middle", precision, view)
-        members = {
-            key: Scores(ids, list(cache.card.config.classes), np.array([cache.rows[clip_id] for clip_id in ids]))
-            for key, cache in zip(files, caches, strict=True)
-        }
-        fused = fuse(fusion_tree(recipe), members).table(ids, config.classes)
-        training.teaching.scores[number][:, config.labels.columns(config.classes)] = fused
+    if not job.finished:
+        for number in views:
+            key = fingerprint(asdict(config.augment), config.train.seed, ids, *config.plugin_keys("augmentation"))
+            name, clip_indices = f"view{number}-{key[:8]}", {clip_id: index for index, clip_id in enumerate(ids)}
+            view = AugmentedView(Policy(config), config.train.seed, number, clip_indices)
+            caches = filled_caches(list(files.values()), training.clips, name, "middle", precision, view)
+            members = {
+                key: Scores(ids, list(cache.card.config.classes), np.array([cache.rows[clip_id] for clip_id in ids]))
+                for key, cache in zip(files, caches, strict=True)
+            }
+            fused = fuse(fusion_tree(recipe), members).table(ids, config.classes)
+            training.teaching.scores[number][:, config.labels.columns(config.classes)] = fused
     train_group([job], dataset, precision, training)
 
 
 def _with_unlabelled(training: LabelledClips, clips: Sequence[Clip], dataset: Dataset) -> LabelledClips:
-    """Copies of train and val clips are left out, so that the student's val scores stay held out."""
-    taken = [*training.clips, *(dataset.listed("val") if dataset.has_split("val") else [])]
-    ids, known = {clip.id for clip in taken}, {each.fingerprint for each in footage_of(taken)}
+    """Return a copy of `training` with `clips` appended as unlabelled clips, whose label rows are placeholders.
+
+    Clips without frames are left out. So are copies of train and val clips, so that the student's val scores stay
+    held out.
+    """
+    train_and_val = [*training.clips, *(dataset.listed("val") if dataset.has_split("val") else [])]
+    ids, known_footage = {clip.id for clip in train_and_val}, {each.fingerprint for each in footage_of(train_and_val)}
     extra = [
         clip
         for clip in clips
-        if clip.copies and clip.id not in ids and not any(copy.footage.fingerprint in known for copy in clip.copies)
+        if clip.copies
+        and clip.id not in ids
+        and not any(copy.footage.fingerprint in known_footage for copy in clip.copies)
     ]
     if len(extra) < len(clips):
         log.info("%d of the unlabelled clips are train or val clips, and are left out.", len(clips) - len(extra))

@@ -1,4 +1,4 @@
-"""Choosing an ensemble's members and weights from their scores on a labelled split, within a cost budget.
+"""Chooses an ensemble's members and weights from their scores on a labelled split, within a cost budget.
 
 The search is forward selection with replacement (Caruana et al., "Ensemble selection from libraries of models").
 """
@@ -18,14 +18,18 @@ from road_aar.scoring.scores import Scores
 
 FOLDS = 5
 _ROUNDS = 20
-Cost = Callable[[Collection[Checkpoint]], float]  # as a share of the whole ensemble's
+Cost = Callable[[Collection[Checkpoint]], float]  # returns their cost as a fraction of the whole ensemble's
 
 
 @dataclass
 class Fit:
-    """Both mAPs are of clips that played no part in the choice that scored them."""
+    """The result of fitting a fusion: the chosen weights, their cost, and the mAP with fitted and with equal weights.
 
-    weights: dict[Checkpoint, int] | None  # None: the whole recipe, with equal weights
+    Both mAPs are cross-validated, so no clip is scored by a selection that it helped to make. `kept_equal` says that
+    the fitted weights did not beat equal ones, which are therefore kept.
+    """
+
+    weights: dict[Checkpoint, int] | None  # None stands for the whole recipe with equal weights
     cost: float
     fitted_map: float
     equal_map: float
@@ -35,30 +39,36 @@ class Fit:
 def fit_fusion(
     members: Mapping[Checkpoint, Scores], whole: Scores, truth: np.ndarray, cost: Cost, budget: float
 ) -> Fit:
-    """`whole` fuses all `members` with equal weights. `truth` has its clips and classes.
+    """Choose checkpoints and integer weights that maximise mAP within `budget`, and return them as a `Fit`.
 
-    If the budget rules out the whole ensemble, the fitted weights compete with equal weights on the chosen members.
+    `whole` is the fusion of all `members` with equal weights. `truth` holds the (clips, classes) labels in the order
+    of `whole`. The fitted weights are kept only if they beat equal weights in cross-validation. If the budget rules
+    out the whole ensemble, they compete with equal weights on the chosen members.
     """
     if len(truth) < 2 * FOLDS or not truth.any():
         raise UserError(f"Cross-validation needs {2 * FOLDS} labelled clips or more, with some activity.")
     ids = whole.ids
     classes = whole.classes
-    own = {key: [name for name in each.classes if name in classes] for key, each in members.items()}
-    tables = {key: ([classes.index(name) for name in own[key]], members[key].table(ids, own[key])) for key in members}
+    member_classes = {key: [name for name in each.classes if name in classes] for key, each in members.items()}
+    tables = {
+        key: ([classes.index(name) for name in member_classes[key]], members[key].table(ids, member_classes[key]))
+        for key in members
+    }
     folds = np.random.default_rng(0).permutation(len(ids)) % FOLDS
     fitted, equal = np.empty(truth.shape), whole.values.copy()
 
     def fused(weights: Mapping[Checkpoint, int]) -> np.ndarray:
+        """Return the (clips, classes) weighted mean of the scores of the checkpoints in `weights`."""
         return weighted_mean([members[key] for key in weights], list(weights.values())).table(ids, classes)
 
     with progress("fitting", FOLDS + 1, "fold") as bar:
-        for held in (folds == fold for fold in range(FOLDS)):
-            counts = _select(tables, truth, ~held, cost, budget)
-            fitted[held] = fused(counts)[held]
+        for held_out in (folds == fold for fold in range(FOLDS)):
+            counts = _forward_selection(tables, truth, ~held_out, cost, budget)
+            fitted[held_out] = fused(counts)[held_out]
             if budget < 1:
-                equal[held] = fused(dict.fromkeys(counts, 1))[held]
+                equal[held_out] = fused(dict.fromkeys(counts, 1))[held_out]
             bar.update()
-        counts = _select(tables, truth, np.ones(len(ids), bool), cost, budget)
+        counts = _forward_selection(tables, truth, np.ones(len(ids), bool), cost, budget)
     fitted_map, equal_map = (mean_average_precision(truth, each) or 0.0 for each in (fitted, equal))
     if fitted_map > equal_map:
         return Fit(counts, cost(counts), fitted_map, equal_map, kept_equal=False)
@@ -66,21 +76,26 @@ def fit_fusion(
     return Fit(weights, cost(weights or members), fitted_map, equal_map, kept_equal=True)
 
 
-def _select(
+def _forward_selection(
     tables: Mapping[Checkpoint, tuple[list[int], np.ndarray]],
     truth: np.ndarray,
     rows: np.ndarray,
     cost: Cost,
     budget: float,
 ) -> dict[Checkpoint, int]:
-    """How often each member is picked. A class's AP depends on the sum of its members' scores alone."""
-    truth, once = truth[rows], np.ones((1, rows.sum()))
-    total, precisions = np.zeros(truth.shape), np.full(truth.shape[1], -1.0)  # -1: not covered yet
+    """Greedily pick checkpoints, with replacement and within `budget`, and return how often each was picked.
+
+    Each round adds the checkpoint that most raises the summed AP on the clips that the mask `rows` selects. `tables`
+    holds each checkpoint's columns in `truth`, and its scores. A class's AP depends only on the sum of its members'
+    scores, so no mean is taken. Raises a `UserError` if some class stays uncovered.
+    """
+    truth, clip_weights = truth[rows], np.ones((1, rows.sum()))
+    total, precisions = np.zeros(truth.shape), np.full(truth.shape[1], -1.0)  # -1 marks an uncovered class
     counts: Counter[Checkpoint] = Counter()
     tables = {key: (columns, values[rows]) for key, (columns, values) in tables.items()}
     for _ in range(_ROUNDS):
         trials = {
-            key: np.nan_to_num(weighted_precisions(truth[:, columns], total[:, columns] + values, once)[0])
+            key: np.nan_to_num(weighted_precisions(truth[:, columns], total[:, columns] + values, clip_weights)[0])
             for key, (columns, values) in tables.items()
             if cost({*counts, key}) <= budget + 1e-9
         }
@@ -93,8 +108,8 @@ def _select(
         precisions[columns] = trials[best]
         counts[best] += 1
     if (precisions < 0).any():
-        whole = [cost([key]) for key, (columns, _) in tables.items() if len(columns) == truth.shape[1]]
+        full_model_costs = [cost([key]) for key, (columns, _) in tables.items() if len(columns) == truth.shape[1]]
         raise UserError(
-            f"A budget of {budget} covers too few classes. Try --budget {min(whole, default=1) + 5e-4:.3f}."
+            f"A budget of {budget} covers too few classes. Try --budget {min(full_model_costs, default=1) + 5e-4:.3f}."
         )
     return dict(counts)

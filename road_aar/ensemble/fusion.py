@@ -1,7 +1,8 @@
 """The paper's fusion (sections 3.1 and 3.2), as a tree of weighted means.
 
-From the leaves up: epochs, lengths, the merge of branches, merged with standard, backbones. A node's path
-names it in a recipe's weights: `x3d`, `x3d/merged`, `x3d/standard`, `x3d/standard/16`, `x3d/standard/16/100`.
+From the leaves up, the tree averages a member's epochs, a branch's window lengths, all specialist branches (`merged`),
+their mean and the standard branch, and finally the backbones. A node's path names it in a recipe's weights: `x3d`,
+`x3d/merged`, `x3d/standard`, `x3d/standard/16`, `x3d/standard/16/100`.
 """
 
 import math
@@ -22,27 +23,36 @@ Checkpoint = tuple[str, int]  # a member's name and an epoch
 
 @dataclass(eq=False)
 class Node:
+    """A node of the fusion tree: a leaf is one checkpoint, and any other node is its children's weighted mean."""
+
     path: str
     weight: float = 1.0
     children: list[Node] = field(default_factory=list)
     checkpoint: Checkpoint | None = None
 
     def child(self, path: str) -> Node:
+        """Return the child with this path, which is created and appended if it does not exist yet."""
         if not any(node.path == path for node in self.children):
             self.children.append(Node(path))
         return next(node for node in self.children if node.path == path)
 
     def walk(self) -> Iterator[Node]:
+        """Yield this node and all its descendants, depth first, each parent before its children."""
         yield self
         for node in self.children:
             yield from node.walk()
 
     def checkpoints(self) -> list[Checkpoint]:
+        """Return the checkpoints of all leaves at or below this node."""
         return [node.checkpoint for node in self.walk() if node.checkpoint]
 
 
 def fusion_tree(recipe: Recipe) -> Node:
-    """The recipe's tree, without what has weight 0. One that leaves a class uncovered is refused."""
+    """Build the recipe's fusion tree with its weights applied, and return the root. Nodes of weight 0 are removed.
+
+    With `fusion: flat`, all leaves are children of the root. Raises a `UserError` if a weight is invalid or has no
+    effect, or if no remaining member covers some class.
+    """
     root = Node("")
     for member in recipe.members:
         node = root.child(member.backbone)
@@ -64,10 +74,11 @@ def fusion_tree(recipe: Recipe) -> Node:
             raise UserError(f"{recipe.name}: the weight of {pattern} applies to nothing. {suggestion(pattern, paths)}")
         if weight and all(_is_switched_off(root, node) for node in matches):
             raise UserError(
-                f"{recipe.name}: {pattern} has a weight, but lies under a part of weight 0. Give that one too."
+                f"{recipe.name}: {pattern} has a weight, but lies under a part of weight 0. Give that part one too."
             )
         for node in matches:
-            # A zero that reaches every branch needs none on their merge, where it would overrule later entries.
+            # If a zero also matches every specialist branch, their `merged` node keeps its weight. A zero there would
+            # overrule later entries that switch one of the branches on again.
             if weight or not (node.path.endswith(f"/{MERGED}") and all(child in matches for child in node.children)):
                 node.weight = weight
     _prune(root)
@@ -81,16 +92,17 @@ def fusion_tree(recipe: Recipe) -> Node:
 
 
 def fused_paths(recipe: Recipe) -> dict[Checkpoint, str]:
+    """Return the tree path, such as `x3d/standard/16/100`, of each checkpoint that the recipe fuses."""
     return {node.checkpoint: node.path for node in fusion_tree(recipe).walk() if node.checkpoint}
 
 
 def _is_switched_off(root: Node, node: Node) -> bool:
-    """Whether a node above `node` has weight 0."""
-    return any(not above.weight and node in list(above.walk())[1:] for above in root.walk())
+    """Return whether any ancestor of `node` has weight 0."""
+    return any(not ancestor.weight and node in list(ancestor.walk())[1:] for ancestor in root.walk())
 
 
 def _leaves(node: Node, weight: float) -> Iterator[Node]:
-    """Each with the product of the weights on the way to it."""
+    """Yield a copy of each leaf under `node`, weighted by `weight` times the weights on the path down to that leaf."""
     if node.checkpoint:
         yield Node(node.path, weight, checkpoint=node.checkpoint)
     for child in node.children:
@@ -98,32 +110,37 @@ def _leaves(node: Node, weight: float) -> Iterator[Node]:
 
 
 def _prune(node: Node) -> None:
+    """Remove, in place, the descendants that have weight 0 and those that are left without any checkpoint."""
     for child in node.children:
         _prune(child)
     node.children = [child for child in node.children if child.weight and (child.children or child.checkpoint)]
 
 
 def fuse(node: Node, members: Mapping[Checkpoint, Scores]) -> Scores:
+    """Return the fused scores of the tree under `node`, given each checkpoint's scores in `members`."""
     if node.checkpoint:
         return members[node.checkpoint]
     return weighted_mean([fuse(child, members) for child in node.children], [child.weight for child in node.children])
 
 
 def weighted_mean(parts: Sequence[Scores], weights: Sequence[float]) -> Scores:
-    """For each class, the mean over the parts that have it."""
+    """Return the weighted mean of `parts` for the first part's clips, and for all classes that any part has.
+
+    Each class is averaged over only the parts that have it. A class whose weights sum to 0 is left out.
+    """
     ids = parts[0].ids
     classes = in_standard_order(name for part in parts for name in part.classes)
     column = {name: index for index, name in enumerate(classes)}
-    total, share = np.zeros((len(ids), len(classes))), np.zeros(len(classes))
+    total, weight_sums = np.zeros((len(ids), len(classes))), np.zeros(len(classes))
     for part, weight in zip(parts, weights, strict=True):
         columns = [column[name] for name in part.classes]
         total[:, columns] += np.float64(weight) * part.table(ids, part.classes)
-        share[columns] += weight
-    covered = np.flatnonzero(share)
+        weight_sums[columns] += weight
+    covered = np.flatnonzero(weight_sums)
     about = {
         "held_out": all(part.about.get("held_out") for part in parts),
         "synthetic": any(part.about.get("synthetic") for part in parts),
         "filled": sorted({clip_id for part in parts for clip_id in part.about.get("filled", [])}),
     }
-    means = (total[:, covered] / share[covered]).astype(np.float32)
+    means = (total[:, covered] / weight_sums[covered]).astype(np.float32)
     return Scores(ids, [classes[index] for index in covered.tolist()], means, about)

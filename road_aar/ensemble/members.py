@@ -1,4 +1,4 @@
-"""A recipe in a runs folder: the jobs that train its members, and their scores."""
+"""Maps a recipe onto a runs folder: the jobs that train its members, their saved models, and their scores."""
 
 import fnmatch
 from collections.abc import Sequence
@@ -19,7 +19,10 @@ from road_aar.training.video.jobs import Job
 
 
 def training_jobs(recipe: Recipe, runs: Path) -> list[Job]:
-    """One job for each member that is fused, or that a fused member starts from."""
+    """Return a training job in `runs` for each member that is fused, or that a fused member starts from.
+
+    Members that are existing saved models need no training, and get no job.
+    """
     needed = {name for name, _ in fusion_tree(recipe).checkpoints()}
     needed |= {member.parent.name for member in recipe.members if member.parent and member.name in needed}
     jobs = []
@@ -33,7 +36,11 @@ def training_jobs(recipe: Recipe, runs: Path) -> list[Job]:
 
 
 def choose_jobs(jobs: Sequence[Job], wanted: Sequence[str]) -> list[Job]:
-    """The jobs that `wanted` names: by number, from 0, by name, or by a pattern such as `x3d-*-16`."""
+    """Return the jobs that `wanted` names: by number, from 0, by name, or by a pattern such as `x3d-*-16`.
+
+    Raises a `UserError` if an entry matches nothing, or if a chosen job starts from one that is neither chosen nor
+    finished.
+    """
     names = [job.name for job in jobs]
     chosen: set[str] = set()
     for word in wanted:
@@ -44,14 +51,18 @@ def choose_jobs(jobs: Sequence[Job], wanted: Sequence[str]) -> list[Job]:
             )
         chosen.update(matches)
     left_out = [job for job in jobs if not job.finished and job.name not in chosen]
-    for job in (job for job in jobs if job.name in chosen):
-        if parent := job.parent_among(left_out):
+    for job in jobs:
+        if job.name in chosen and (parent := job.parent_among(left_out)):
             raise UserError(f"{job.name} starts from {parent.name}. Train that first: --member {parent.name}")
     return [job for job in jobs if job.name in chosen]
 
 
 def sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, Source]:
-    """The file behind each leaf of the fusion. Without `averaged`, an averaged member's is its last epoch."""
+    """Return the model file and the score cache folder of each checkpoint that the recipe fuses.
+
+    They may not exist yet. A member with weight averaging gives its averaged model, or its last fused epoch if
+    `averaged` is false.
+    """
     members = {member.name: member for member in recipe.members}
     files = {}
     for name, epoch in fusion_tree(recipe).checkpoints():
@@ -62,6 +73,7 @@ def sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkp
 
 
 def existing_sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, Source]:
+    """Return each fused checkpoint's model file and cache folder. Raise a `UserError` if a model is missing."""
     files = sources(recipe, runs, averaged=averaged)
     for (name, epoch), source in files.items():
         if not source.model.exists():
@@ -74,7 +86,10 @@ def existing_sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> di
 
 
 def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkpoint, Source]:
-    """Averages of weights are made here."""
+    """Return each fused checkpoint's model file and cache folder, after creating any missing weight-averaged models.
+
+    Raises a `UserError` if a member has not been trained.
+    """
     existing_sources(recipe, runs, averaged=False)
     files, epochs = sources(recipe, runs), {member.name: member.epochs for member in recipe.members}
     for name, epoch in distributed.on_main(lambda: [key for key, source in files.items() if not source.model.exists()]):
@@ -87,6 +102,7 @@ def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkp
 def member_scores(
     recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto", occlusion: str | None = None
 ) -> dict[Checkpoint, Scores]:
+    """Return the scores on `split` of each checkpoint that the recipe fuses. Only what is not cached is computed."""
     files = trained_sources(recipe, runs, dataset)
     scores = dict(
         zip(
@@ -105,6 +121,10 @@ def member_scores(
 
 
 def fused_scores(recipe: Recipe, members: dict[Checkpoint, Scores], dataset: Dataset, split: str) -> Scores:
+    """Fuse the checkpoints' scores in `members` into the ensemble's scores for the recipe's classes.
+
+    The result's `about` records the split, the recipe, the members, and whether the clips are held out.
+    """
     fused = fuse(fusion_tree(recipe), members)
     scores = Scores(fused.ids, list(recipe.classes), fused.table(fused.ids, recipe.classes), fused.about)
     used = [f"{name}/{epoch}" for name, epoch in members]
@@ -119,6 +139,7 @@ def fused_scores(recipe: Recipe, members: dict[Checkpoint, Scores], dataset: Dat
 
 
 def _was_fitted_on(recipe: Recipe, dataset: Dataset, split: str) -> bool:
+    """Return whether the recipe's fusion weights were fitted on any of the clips of `split`."""
     if recipe.fitted_footage:
         return share_frames(recipe.fitted_footage.split(), dataset.footage(split))
-    return recipe.fitted_on == split_key(split, dataset.ids(split))  # all that format 1 recorded
+    return recipe.fitted_on == split_key(split, dataset.ids(split))  # format 1 recorded only this key

@@ -1,4 +1,4 @@
-"""What a recipe file may hold. See docs/ensembles.md."""
+"""The schema of a recipe file, and its validation. See docs/ensembles.md."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ FUSIONS = ("levels", "flat")
 
 @dataclass
 class WarmStart:
-    """For the members that start from the first length's standard model."""
+    """The fused epochs and config changes of the members that start from the first length's standard model."""
 
     epochs: list[int] = field(default_factory=list)
     set: dict[str, Any] = field(default_factory=dict)
@@ -28,9 +28,10 @@ class WarmStart:
 
 @dataclass
 class Family:
-    """The members on one backbone: every branch of `config` at every length, or else one `saved` model as it is.
+    """One entry of a recipe's `backbones`, which describes the members on one backbone.
 
-    A `set` that names the backbone needs no `config`.
+    They are every branch of `config` at every length, or else one `saved` model as it is. An entry whose `set` names
+    the backbone needs no `config`.
     """
 
     config: str | None = None
@@ -45,6 +46,8 @@ class Family:
 
 @dataclass
 class RecipeFile:
+    """The keys of a recipe's YAML file, with their defaults."""
+
     backbones: dict[str, Family]
     windows: str = "all"
     subsets: dict[str, list[str]] = field(default_factory=dict)
@@ -54,14 +57,16 @@ class RecipeFile:
     classes: list[str] = field(default_factory=list)
     labels: LabelSpace | None = None  # written by `run` and `fit`, for use without a dataset
     fitted_on: str | None = None  # the split whose labels chose the weights, as `split_key` names it
-    fitted_footage: str = ""  # the content of its clips, between spaces
+    fitted_footage: str = ""  # the content fingerprints of that split's clips, separated by spaces
 
 
 def split_key(split: str, ids: Sequence[str]) -> str:
+    """Return a key that identifies a split: its name, followed by a fingerprint of its sorted clip ids."""
     return f"{split}-{fingerprint(sorted(ids))}"
 
 
 def validate(recipe: RecipeFile, labels: LabelSpace) -> None:
+    """Raise a `UserError` if the recipe has an invalid setting, name, branch or backbone entry, or too many members."""
     checked_sampling(recipe.windows)
     if recipe.fusion not in FUSIONS:
         raise UserError(f"fusion cannot be {recipe.fusion}. {suggestion(recipe.fusion, FUSIONS)}")
@@ -84,7 +89,7 @@ def validate(recipe: RecipeFile, labels: LabelSpace) -> None:
             raise UserError(f"{label} takes a saved model as it is, so it can have no other key.")
         for key in ("lengths", "branches", "epochs"):
             if len(set(getattr(family, key))) < len(getattr(family, key)):
-                raise UserError(f"{label}.{key} lists an entry twice. To count one more, give it a weight.")
+                raise UserError(f"{label}.{key} lists an entry twice. To make one count more, give it a weight.")
         for branch in family.branches:
             if branch not in (known := [*TACO_LABELS.branch_names, *labels.branches, *recipe.subsets]):
                 raise UserError(f"there is no branch {branch}. {suggestion(branch, [*known, ALL_BRANCHES])}")
