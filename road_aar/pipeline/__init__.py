@@ -1,1 +1,1 @@
-"""A recipe from start to end: what it will take, the run itself, and how its parts compare."""
+"""Whole workflows: planning and running a recipe, running a sweep, and recognising activities in footage."""

@@ -1,4 +1,4 @@
-"""How an ensemble compares with its members, each on that member's own classes."""
+"""Compares an ensemble with its members, each on that member's own classes."""
 
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,11 @@ from road_aar.storage.run_folder import RunFolder
 def compare_with_members(
     recipe: Recipe, members: dict[Checkpoint, Scores], fused: Scores, dataset: Dataset
 ) -> dict[str, Any]:
-    """The ensemble's metrics, with a row in `members` for every saved model that it fuses.
+    """Return the ensemble's metrics on the scoring split, with its `thresholds` and a table of its `members`.
 
-    Thresholds are chosen only on val. The test split is for scoring, so with no val split there are none.
+    The table has a row for each fused checkpoint. It gives the mAP, over that checkpoint's classes, of the
+    checkpoint, of the standard model with the same backbone and length, and of the ensemble. Thresholds are chosen
+    only on val. The test split is for scoring, so with no val split there are none.
     """
     split = dataset.scoring_split
     metrics = evaluate(fused, dataset, split)
@@ -28,23 +30,23 @@ def compare_with_members(
         values = average_precisions(*truth_and_scores(scores, classes, dataset, split))
         precisions[checkpoint] = dict(zip(classes, values, strict=True))
     by_name = {member.name: member for member in recipe.members}
-    # The last fused epoch of each standard model, by backbone and length.
+    # These are the per-class APs of each standard model's last fused epoch, by backbone and length.
     standards = {
         (by_name[name].backbone, by_name[name].config.input.frames): precisions[name, epoch]
         for name, epoch in members
         if by_name[name].branch == STANDARD
     }
     rows = []
-    for (name, epoch), own in precisions.items():
-        standard = standards.get((by_name[name].backbone, by_name[name].config.input.frames), {})
+    for (name, epoch), member_aps in precisions.items():
+        standard_aps = standards.get((by_name[name].backbone, by_name[name].config.input.frames), {})
         rows.append(
             {
                 "member": name,
                 "epoch": epoch,
-                "classes": len(own),
-                "mAP": mean_of(list(own.values())),
-                "standard_mAP": mean_of([standard.get(activity) for activity in own]),
-                "ensemble_mAP": mean_of([metrics["AP"].get(activity) for activity in own]),
+                "classes": len(member_aps),
+                "mAP": mean_of(list(member_aps.values())),
+                "standard_mAP": mean_of([standard_aps.get(activity) for activity in member_aps]),
+                "ensemble_mAP": mean_of([metrics["AP"].get(activity) for activity in member_aps]),
             }
         )
     thresholds: dict[str, float] = {}
@@ -55,13 +57,17 @@ def compare_with_members(
 
 
 def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, dataset: Dataset) -> list[dict[str, Any]]:
-    """The mAP on the way from the first standard member's last epoch up to the whole ensemble."""
-    fused = dict(members.keys())  # each member's last epoch
-    first = next((each for each in recipe.members if each.branch == STANDARD and each.name in fused), None)
+    """Return the mAP at each level of the fusion tree, from the first standard member's last epoch up to the ensemble.
+
+    Each row has the `level`, its number of `models` and its `mAP`. Levels that average only one part are left out.
+    The list is empty if no standard member is fused.
+    """
+    last_epochs = dict(members.keys())  # the keys are (name, epoch) pairs, and each name's last one wins
+    first = next((each for each in recipe.members if each.branch == STANDARD and each.name in last_epochs), None)
     if first is None:
         return []
-    epoch, rows = fused[first.name], []
-    way = [node for node in fusion_tree(recipe).walk() if (first.name, epoch) in node.checkpoints()][::-1]
+    epoch, rows = last_epochs[first.name], []
+    leaf_to_root = [node for node in fusion_tree(recipe).walk() if (first.name, epoch) in node.checkpoints()][::-1]
     names = (
         ["one model", "epochs", "lengths", "branches", "backbones"]
         if recipe.fusion == "levels"
@@ -71,7 +77,7 @@ def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, datase
     if recipe.windows not in ("middle", "1") and not first.average and history and history[0].get("val_mAP"):
         rows.append({"level": "one model, one window", "models": 1, "mAP": history[0]["val_mAP"]})
         names[0] = f"{recipe.windows} windows"
-    for name, node in zip(names, way, strict=True):
+    for name, node in zip(names, leaf_to_root, strict=True):
         if len(node.children) != 1:
             rows.append(
                 {
@@ -84,5 +90,6 @@ def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, datase
 
 
 def _map_of(scores: Scores, recipe: Recipe, dataset: Dataset) -> float | None:
+    """Return the mAP of `scores` on the dataset's scoring split, over those of their classes that the recipe has."""
     classes = [name for name in scores.classes if name in recipe.classes]
     return mean_average_precision(*truth_and_scores(scores, classes, dataset, dataset.scoring_split))

@@ -1,4 +1,4 @@
-"""The time and memory that training and scoring will take here, from a few measured steps."""
+"""Estimates the time and memory that training and scoring will take on this machine, from a few measured steps."""
 
 import math
 import tempfile
@@ -32,34 +32,39 @@ from road_aar.training.video.jobs import Job, LabelledClips
 from road_aar.training.video.learner import SharedTrunk, VideoLearner, wants_recompute
 
 _STEPS, _ENOUGH_SECONDS = 5, 0.5
-_CPU_PIXELS, _CPU_OPERATIONS = 2**20, 3e10  # the most that a window may have, for a CPU to time it
+_CPU_PIXELS, _CPU_OPERATIONS = 2**20, 3e10  # a CPU times a window at full size only up to these limits
 
 
 @dataclass
 class Rates:
-    """Seconds for one clip or window, and bytes for one process's share of a batch."""
+    """Measured costs: the seconds that each stage takes for one clip or window, and one rank's memory in bytes."""
 
-    read: float
-    trunk: float
-    learn: float
-    top: float  # a tail and head, without gradients
-    step_bytes: float
+    read: float  # loading and augmenting
+    trunk: float  # its forward pass, without gradients
+    learn: float  # a training step, which does not include a fixed trunk's forward pass
+    tail_and_head: float  # their forward pass, without gradients
+    step_bytes: float  # a step's peak memory, apart from `model_bytes`
     model_bytes: float  # weights, gradients and the optimiser's state
-    feature_bytes: float  # of one window
+    feature_bytes: float  # the trunk's features for one window
 
 
 @dataclass
 class Estimate:
+    """The predicted time, memory and disk space for training and scoring one group of jobs."""
+
     train_seconds: float
     score_seconds: float
-    gigabytes: float
-    cache_gigabytes: float  # on disk
+    gigabytes: float  # peak memory of one rank
+    cache_gigabytes: float  # disk space of the feature cache
 
 
 def estimate(
     jobs: Sequence[Job], training: LabelledClips, dataset: Dataset, recipe: Recipe, precision: str
 ) -> Estimate:
-    """For jobs that train together, with nothing cached."""
+    """Estimate what it takes to finish training a group of jobs that train together, and to score val and test.
+
+    It times a few training steps on this machine, and assumes that no features or scores are cached yet.
+    """
     config, sampling = jobs[0].config, recipe.windows
     val, test = (dataset.clips(split) if dataset.has_split(split) else [] for split in ("val", "test"))
     try:
@@ -68,66 +73,81 @@ def estimate(
         raise UserError(
             f"{jobs[0].name} does not fit on this GPU. Split the batch with train.accumulate, or use more GPUs."
         ) from error
-    shared = config.trunk_is_fixed
-    left = [job.config.train.epochs - len(job.run.history()) for job in jobs]
-    cached_windows, trunk_epochs, trunk_validations = 0, max(left), max(left) if shared else sum(left)
+    shares_trunk = config.trunk_is_fixed
+    epochs_left = [job.config.train.epochs - len(job.run.history()) for job in jobs]
+    cached_windows, trunk_epochs, trunk_validations = (
+        0,
+        max(epochs_left),
+        max(epochs_left) if shares_trunk else sum(epochs_left),
+    )
     if config.caches_features:
         batches, epochs = Batches(training, config), config.train.epochs
         cached_windows, trunk_validations = len(batches.cacheable_windows(epochs)) + len(val), 0
-        trunk_epochs = sum(not batches.is_cacheable(epoch) for epoch in range(epochs - max(left), epochs))
-    learning = trunk_epochs * (rates.read + shared * rates.trunk) + sum(left) * rates.learn
-    validating = (trunk_validations * rates.trunk + sum(left) * rates.top) / config.train.validate_every
+        trunk_epochs = sum(not batches.is_cacheable(epoch) for epoch in range(epochs - max(epochs_left), epochs))
+    learning = trunk_epochs * (rates.read + shares_trunk * rates.trunk) + sum(epochs_left) * rates.learn
+    validating = (
+        trunk_validations * rates.trunk + sum(epochs_left) * rates.tail_and_head
+    ) / config.train.validate_every
     caching = cached_windows * (rates.read + rates.trunk)
-    fused = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
-    count = sum(
+    fused_models = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
+    scored_windows = sum(
         len(windows(len(clip.source(config.input.read_size)), config.input.window, sampling)) for clip in (*val, *test)
     )
     return Estimate(
         (learning * len(training.clips) + validating * len(val) + caching) / distributed.count(),
-        count * ((1 if shared else fused) * rates.trunk + fused * rates.top) / distributed.count(),
+        scored_windows
+        * ((1 if shares_trunk else fused_models) * rates.trunk + fused_models * rates.tail_and_head)
+        / distributed.count(),
         (rates.step_bytes + len(jobs) * rates.model_bytes) / 1e9,
         cached_windows * rates.feature_bytes / 1e9,
     )
 
 
 def _rates(config: Config, training: LabelledClips, precision: str) -> Rates:
-    """A CPU times a smaller window than a large model's. Time is then scaled by operations, and memory by pixels."""
+    """Measure and return the time per clip and the memory of training with `config`.
+
+    On a CPU, a large model is timed on a smaller window. Times are then scaled up by the ratio of FLOPs, and memory
+    by the ratio of pixels.
+    """
     if devices.device().type != "cpu" or config.model.reads_tracks:
         return _measure(config, training, precision, 1)
     model = _without_weights(config)
-    seen, step, full = config.input, model.backbone.stride[1], operations_per_window(model)
-    excess = max(math.prod(seen.shape) / _CPU_PIXELS, sum(full) / _CPU_OPERATIONS)
+    input_config, stride, full_flops = config.input, model.backbone.stride[1], operations_per_window(model)
+    excess = max(math.prod(input_config.shape) / _CPU_PIXELS, sum(full_flops) / _CPU_OPERATIONS)
     if excess <= 1:
         return _measure(config, training, precision, 1)
-    frames, size = min(seen.frames, 8), seen.size
-    if (side := math.sqrt(seen.frames / frames / excess)) < 1:
-        size = [min(each, step * max(2, round(each * side / step))) for each in size]
-    small = replace(config, input=replace(seen, frames=frames, size=size))
-    pixels = math.prod(seen.shape) / math.prod(small.input.shape)
-    trunk, top = (
-        ours / max(1, theirs) for ours, theirs in zip(full, operations_per_window(_without_weights(small)), strict=True)
+    frames, size = min(input_config.frames, 8), input_config.size
+    if (side_scale := math.sqrt(input_config.frames / frames / excess)) < 1:
+        size = [min(each, stride * max(2, round(each * side_scale / stride))) for each in size]
+    small = replace(config, input=replace(input_config, frames=frames, size=size))
+    pixel_ratio = math.prod(input_config.shape) / math.prod(small.input.shape)
+    trunk_ratio, tail_ratio = (
+        at_full_size / max(1, at_small_size)
+        for at_full_size, at_small_size in zip(full_flops, operations_per_window(_without_weights(small)), strict=True)
     )
-    rates = _measure(small, training, precision, pixels)
+    rates = _measure(small, training, precision, pixel_ratio)
     return Rates(
-        rates.read * seen.frames / frames,
-        rates.trunk * trunk,
-        rates.learn * (top if config.trunk_is_fixed else max(trunk, top)),
-        rates.top * top,
-        rates.step_bytes * pixels,
+        rates.read * input_config.frames / frames,
+        rates.trunk * trunk_ratio,
+        rates.learn * (tail_ratio if config.trunk_is_fixed else max(trunk_ratio, tail_ratio)),
+        rates.tail_and_head * tail_ratio,
+        rates.step_bytes * pixel_ratio,
         rates.model_bytes,
-        rates.feature_bytes * pixels,
+        rates.feature_bytes * pixel_ratio,
     )
 
 
 def _without_weights(config: Config) -> VideoModel:
+    """Build the model on the meta device, where its weights take no memory."""
     with torch.device("meta"):
         return build_model(config)
 
 
 def _measure(config: Config, training: LabelledClips, precision: str, scale: float) -> Rates:
-    """A GPU takes whole batches. A CPU's time is in proportion to the clips, so it takes as few as will do.
+    """Run a few training steps on a throwaway model, and return the fastest times per clip and the peak memory.
 
-    Activation checkpointing is as it would be for windows of `scale` times as many pixels.
+    A GPU runs whole batches. A CPU's time is proportional to the number of clips, so it runs only a few at a time.
+    Activation checkpointing is set as it would be for windows with `scale` times as many pixels.
     """
     device = devices.device()
     batches = Batches(training, config)
@@ -138,43 +158,48 @@ def _measure(config: Config, training: LabelledClips, precision: str, scale: flo
     model = build_model(config).to(device)
     recompute = wants_recompute(model, scale * batches.size, precision, device)
     model.config = config = replace(config, train=replace(config.train, checkpointing=recompute))
-    with tempfile.TemporaryDirectory() as empty:
-        learner = VideoLearner(Job(config, RunFolder(Path(empty))), model, batches, Lineage(), precision)
-    trunk, top = SharedTrunk(model), TailAndHead(model)
+    with tempfile.TemporaryDirectory() as empty_folder:
+        learner = VideoLearner(Job(config, RunFolder(Path(empty_folder))), model, batches, Lineage(), precision)
+    trunk, tail_and_head = SharedTrunk(model), TailAndHead(model)
 
     learner.trunk = trunk if model.config.trunk_is_fixed else None
 
     def run(network: Callable[[Any], Tensor], values: object) -> Tensor:
+        """Return `network(values)`, computed under autocast in the precision that is being measured."""
         with devices.autocast(precision, device):
             return network(values)
 
     def now() -> float:
+        """Return the clock's time in seconds, after waiting for any work that the GPU has queued."""
         if device.type == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
     with closing(sample.stream(range(1 + _STEPS), device)) as stream:
         batch = next(stream)
-        with PeakMemory() as of_trunk, timing.paused():
+        with PeakMemory() as trunk_memory, timing.paused():
             features = run(trunk.features, batch)
-        with PeakMemory() as of_step, timing.paused():
+        with PeakMemory() as step_memory, timing.paused():
             learner.learn(batch)
-        run(top, features)
+        run(tail_and_head, features)
         laps: list[list[float]] = []
-        # The first lap also chooses the kernels.
+        # The first lap also chooses the kernels, so it does not count toward the time limit.
         while len(laps) < _STEPS and distributed.on_main(lambda: sum(map(sum, laps[1:])) < _ENOUGH_SECONDS):
             start = now()
-            batch, read = next(stream), now()
-            features, passed = run(trunk.features, batch), now()
+            batch, read_at = next(stream), now()
+            features, trunk_done_at = run(trunk.features, batch), now()
             learner.learn(batch)
-            learned = now()
-            run(top, features)
-            laps.append([read - start, passed - read, learned - passed, now() - learned])
-    reading, passing, learning, topping = (min(times) / len(features) for times in zip(*laps, strict=True))
+            learned_at = now()
+            run(tail_and_head, features)
+            laps.append([read_at - start, trunk_done_at - read_at, learned_at - trunk_done_at, now() - learned_at])
+    read_seconds, trunk_seconds, learn_seconds, tail_seconds = (
+        min(times) / len(features) for times in zip(*laps, strict=True)
+    )
     model_bytes = sum(each.nbytes * (4 if each.requires_grad else 1) for each in model.weights().parameters())
     assert batch.frames is not None
-    held = batch.frames.nbytes + features.nbytes + max(0, of_step.peak - model_bytes)
+    held_bytes = batch.frames.nbytes + features.nbytes + max(0, step_memory.peak - model_bytes)
     step_bytes = max(
-        of_trunk.peak, held * (batches.size / config.train.accumulate) / max(1, size / config.train.accumulate)
+        trunk_memory.peak,
+        held_bytes * (batches.size / config.train.accumulate) / max(1, size / config.train.accumulate),
     )
-    return Rates(reading, passing, learning, topping, step_bytes, model_bytes, features[0].nbytes)
+    return Rates(read_seconds, trunk_seconds, learn_seconds, tail_seconds, step_bytes, model_bytes, features[0].nbytes)

@@ -1,4 +1,4 @@
-"""What a run has to do, and the checks that come before its first step."""
+"""Checks a run's data, folders and models before its first step, and counts the forward passes that it needs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -19,15 +19,18 @@ SCORED_SPLITS = ("val", "test")
 
 @dataclass
 class Passes:
-    """Forward passes of one window each."""
+    """The number of forward passes, each of one model on one window, that are needed to score a split's `clips`."""
 
     clips: int
     total: int
-    left: int  # those whose scores are not cached
+    left: int  # the passes whose scores are not cached yet
 
 
 def require_sound(dataset: Dataset, splits: Sequence[str]) -> None:
-    """Name every missing clip and damaged file now, not days into the run."""
+    """Raise a `UserError` if the splits overlap, or have missing clips or damaged files.
+
+    The faults of all splits are reported together, so that none surfaces days into the run.
+    """
     require_disjoint(dataset, splits)
     faults = []
     for split in splits:
@@ -44,27 +47,34 @@ def require_sound(dataset: Dataset, splits: Sequence[str]) -> None:
 
 
 def require_startable(jobs: Sequence[Job], dataset: Dataset) -> None:
-    """Check each job's folder, then build its model and find its weights."""
+    """Raise a `UserError` if a job cannot start or resume in its folder, or if a new job's model cannot be built.
+
+    Building a model includes loading its initial weights. For a job that starts from an unfinished job's result, the
+    folder and the weights cannot be checked yet.
+    """
     unfinished = [job for job in jobs if not job.finished]
     training = {
         splits: LabelledClips.of(dataset, list(splits)) for splits in {tuple(job.config.train.splits) for job in jobs}
     }
     to_build: dict[str, tuple[Job, bool]] = {}
     for job in jobs:
-        waits = job.parent_among(unfinished)
-        if not waits:
+        unfinished_parent = job.parent_among(unfinished)
+        if not unfinished_parent:
             job.require_resumable(*job.inputs(training[tuple(job.config.train.splits)]))
-        # Branches differ in nothing that could fail, so one of each kind is built.
+        # Branches differ in nothing that could fail, so only one job is built for each distinct network.
         config = job.config
         network = asdict(config.model) | {"branch": None}, asdict(config.head), config.input.shape
         if not job.finished and not job.run.state_files():
-            to_build.setdefault(fingerprint(network, config.named_parts, config.plugins), (job, not waits))
+            to_build.setdefault(fingerprint(network, config.named_parts, config.plugins), (job, not unfinished_parent))
     if to_build:
         _require_buildable(to_build.values())
 
 
 def _require_buildable(jobs: Iterable[tuple[Job, bool]]) -> None:
-    """Build each job's model, losses and augmentation. The flag beside a job says whether its weights exist yet."""
+    """Build each job's model, plug-in losses and augmentation, and raise a `UserError` that names a job that fails.
+
+    The flag beside each job says whether its initial weights exist yet. If they do, they are loaded too.
+    """
     from road_aar.augment.policy import Policy
     from road_aar.models.build import build_model
     from road_aar.training.video.initial_weights import InitialModels
@@ -76,20 +86,22 @@ def _require_buildable(jobs: Iterable[tuple[Job, bool]]) -> None:
             plugin_losses(initial_models.of(job) if has_weights else build_model(job.config))
             Policy(job.config)
         except UserError as error:
-            # In a recipe, a setting without its backbone's label would go to every backbone.
+            # The advice gets the backbone's label, because in a recipe a bare setting applies to every backbone.
             label = job.name.partition("-")[0]
             raise UserError(f"{job.name}: {error}".replace("model.weights=", f"{label}.model.weights=")) from error
 
 
 def forward_passes(recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str) -> Passes:
+    """Count the forward passes that the recipe needs to score `split`: in total, and those that are not cached yet."""
     clips, files = dataset.clips(split), sources(recipe, runs)
     trained = [source for source in files.values() if source.model.exists()]
     cached = {cache.model: cache.rows for cache in open_caches(trained, clips, split, recipe.windows, precision)}
     passes = Passes(len(clips), 0, 0)
     for member in recipe.members:
-        seen = member.config.input
+        input_config = member.config.input
         counts = {
-            clip.id: len(windows(len(clip.source(seen.read_size)), seen.window, recipe.windows)) for clip in clips
+            clip.id: len(windows(len(clip.source(input_config.read_size)), input_config.window, recipe.windows))
+            for clip in clips
         }
         for path in (source.model for (name, _), source in files.items() if name == member.name):
             passes.total += sum(counts.values())

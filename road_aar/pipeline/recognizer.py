@@ -1,4 +1,4 @@
-"""A model or ensemble, ready for any footage."""
+"""Recognises activities in any footage with a loaded model or ensemble."""
 
 import logging
 import os
@@ -24,9 +24,31 @@ log = logging.getLogger(__name__)
 
 
 class Recogniser:
-    """Made by `road_aar.load`."""
+    """A loaded model or ensemble that recognises activities in videos, folders of frames and arrays of frames.
+
+    Create one with `road_aar.load`, and call `score` for each piece of footage. The weights are loaded once, onto a
+    CUDA GPU if there is one, and else onto the CPU. Footage is cut into segments that overlap by half, and each
+    segment gets a probability for every class. An ensemble's probabilities are fused as its recipe says.
+
+    It has these attributes:
+
+    - `classes`: the class names, in the order of the columns of a result's `timeline`.
+    - `thresholds`: by class name, the lowest probability at which `Recognition.sightings` reports that class.
+    - `seconds`: the length of a segment, in seconds.
+    - `model_set`: the `ModelSet` with the models' files, their metadata and their fusion.
+    """
 
     def __init__(self, model_set: ModelSet, precision: str = "auto", seconds: float | None = None) -> None:
+        """Load the models of `model_set` onto this process's device. `road_aar.load` does this, given a path.
+
+        `precision` is `fp32`, `bf16`, `fp16` (only on a CUDA GPU) or `auto`. `auto` takes `bf16` where the hardware
+        supports it natively, and otherwise `fp16` on a GPU and `fp32` on a CPU. `seconds` is the length of a
+        segment, from 0.2 to 3600. By default it is the length that is stored with the first model, which nine in ten
+        of its training clips do not exceed.
+
+        Raises `UserError` if a model cannot be loaded, if `precision` is unknown or is `fp16` without a GPU, or if
+        `seconds` is out of range.
+        """
         lineage = model_set.cards[0].lineage
         self.model_set = model_set
         self.classes: list[str] = list(model_set.classes)
@@ -47,10 +69,33 @@ class Recogniser:
         reader: str = "pyav",
         tracks: str | os.PathLike[str] | None = None,
     ) -> Recognition:
-        """Score a video, a folder of frames, or uint8 RGB frames of shape (frames, height, width, 3).
+        """Score one piece of footage, and return a `Recognition` with each segment's class probabilities.
 
-        `fps` is the rate of a folder or an array; by default, that of the training clips. `tracks` is a file in
-        MOTChallenge's format, which a track model reads in place of detecting.
+        `footage` is the path of a video, the path of a folder of numbered JPEG or PNG frames, or an array of uint8
+        RGB frames of shape (frames, height, width, 3). A folder that holds exactly one video or folder of frames
+        stands for that one. The frames are scaled to the model's input size.
+
+        `fps` is the frame rate of a folder or an array, from 0.01 to 1000. By default it is that of the model's
+        training clips. A video has its own timing, which `fps` does not change. `reader` is the video decoder:
+        `pyav`, or `decord`, which needs the `decord` extra. `tracks` is the path of a file of tracks in
+        MOTChallenge's text format, which a single track model then reads in place of running its own detector and
+        tracker.
+
+        In the result, `segments` holds each segment's start and end in seconds, and `timeline` the probabilities, of
+        shape (segments, classes). `scores` gives each class's highest probability, and `sightings()` lists the
+        activities that reach their thresholds. With a track model, `agents(sighting)` gives the road users that
+        perform one. A damaged video is scored where it is intact: a warning is logged, and the result lists the
+        skipped stretches in `lost`.
+
+        Raises `UserError` in these cases:
+
+        - The footage is missing, cannot be decoded, or is so damaged that no segment is intact.
+        - A file is over the limits on frame size or on a video's duration.
+        - The path holds no clip or several clips, or the array is empty or has the wrong type or shape.
+        - `fps` is out of range, or a video is to be read with an unknown `reader`.
+        - `tracks` is malformed, does not fit the footage, or is given to anything but a single track model.
+
+        Raises `OSError` if the `tracks` file cannot be opened. One from reading the footage may also pass through.
         """
         given = self.given_tracks(user_path(tracks)) if tracks else None
         if isinstance(footage, np.ndarray):
@@ -66,38 +111,68 @@ class Recogniser:
         return result
 
     def given_tracks(self, path: Path) -> GivenTracks:
+        """Read a file of tracks in MOTChallenge's text format, and return them for `score_clip` or `try_clip`.
+
+        Each line of the file is `frame, id, left, top, width, height, confidence, class`. Frames count from 1, and
+        boxes are in the footage's pixels. `score` calls this itself for its `tracks` argument.
+
+        Raises `UserError` if the file is malformed, or if this recogniser is anything but a single track model.
+        Raises `OSError` if the file cannot be opened.
+        """
         if not self._finder or len(self.model_set.files) > 1:
             raise UserError("Tracks can be given only to one track model, such as `tracks`.")
         return GivenTracks(path)
 
     def try_clip(self, clip: Clip, given: GivenTracks | None = None) -> Recognition | UserError:
-        """The result, or why there is none. One input that cannot be read then does not stop the others."""
+        """Score `clip` as `score_clip` does, but return a `UserError` in place of raising it.
+
+        On success, it returns the `Recognition`. An `OSError` is returned as a `UserError` that names the file, and
+        any other exception is raised. `given` is as in `score_clip`. Use it to score many clips, so that one
+        unreadable input does not stop the others.
+        """
         try:
             return self.score_clip(clip, given)
         except (OSError, UserError) as error:
             return reading_error(error)
 
     def score_clip(self, clip: Clip, given: GivenTracks | None = None) -> Recognition:
-        """A damaged video gives up only its damaged stretches, which the result lists as `lost`."""
+        """Score one `Clip`, and return a `Recognition` with each segment's class probabilities.
+
+        This is the step behind `score`, for callers that have their clips already, such as from
+        `road_aar.data.discovery.find_clips`. `given` holds tracks from `given_tracks`, which a track model then
+        reads in place of running its own detector and tracker.
+
+        A damaged video is scored where it is intact, and the result lists the skipped stretches in `lost`. Unlike
+        `score`, this method logs no warning about them. It sets `clip.copies` to all of the clip's stored copies,
+        including damaged ones.
+
+        Raises `UserError` if the clip has no frames or cannot be decoded, if it is so damaged that no segment is
+        intact, or if `given` does not fit the footage's size or length. An `OSError` from reading its files may also
+        pass through.
+        """
         clip.copies = clip.stored_copies
         if not clip.copies:
             raise UserError(f"{clip.path} has no frames.")
         try:
             return self._score_sound_parts(clip, given)
-        except DamagedVideo:  # which only decoding showed
+        except DamagedVideo:  # some damage shows only when the frames are decoded
             clip.copies[0].find_all_damage()
             return self._score_sound_parts(clip, given)
 
     def _score_sound_parts(self, clip: Clip, given: GivenTracks | None) -> Recognition:
+        """Score the segments of `clip` that avoid its known damage, and return the `Recognition`.
+
+        Raises `DamagedVideo` if there is no such segment, or if decoding finds more damage.
+        """
         engine, model_set = self._engine, self.model_set
         source = clip.source(*next(iter(engine.lengths)))
         if not (spans := sound_segments(source, self.seconds)):
             raise DamagedVideo(clip.path, source.lost)
         if given:
             given.require_within(len(source), source.size)
-        # A few segments at a time, so that a short video fills as much memory as a long one.
-        size = min(8, engine.block_size)
-        blocks = [spans[start : start + size] for start in range(0, len(spans), size)]
+        # Only a few segments are decoded at a time, so that a long video needs no more memory than a short one.
+        block_size = min(8, engine.block_size)
+        blocks = [spans[start : start + block_size] for start in range(0, len(spans), block_size)]
         rows, agents = [], []
         with (
             closing(decoded_blocks(clip, blocks, self.seconds, engine.lengths, model_set.windows)) as stream,

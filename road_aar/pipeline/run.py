@@ -1,4 +1,4 @@
-"""Check, train, ensemble, evaluate, submit. What is done already is skipped."""
+"""Runs a recipe from start to end: checks, training, fusion, evaluation and submission. Finished work is skipped."""
 
 import filecmp
 import shutil
@@ -22,7 +22,7 @@ from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.jobs import Job
 from road_aar.training.video.train import train
 
-# What `run` leaves beside the run folders.
+# These are the files that `run` writes beside the run folders, each with its kind of output.
 _RESULTS = {
     "submission.zip": outputs.SUBMISSION,
     "report.html": outputs.REPORT,
@@ -34,6 +34,10 @@ _RESULTS = {
 
 
 def require_own_results(out: Path) -> None:
+    """Check that `run` can write its results into `out`, and raise a `UserError` if not.
+
+    The folder must be writable, and any file with a result's name must be an earlier result of that kind.
+    """
     require_writable(out)
     for name, kind in _RESULTS.items():
         if (out / name).exists():
@@ -41,13 +45,19 @@ def require_own_results(out: Path) -> None:
 
 
 def _remove_results(out: Path) -> None:
-    """Remove an earlier recipe's results, so that none stays beside the new ones. The recipe is replaced last."""
+    """Delete an earlier recipe's results from `out`, so that none stays beside the new ones.
+
+    The recipe file is left, because `run` replaces it afterwards.
+    """
     for name in _RESULTS.keys() - {RECIPE_FILE}:
         (out / name).unlink(missing_ok=True)
 
 
 def _with_copies_of_saved_members(recipe: Recipe, runs: Path) -> Recipe:
-    """Copy each member that is a saved model into `runs`, so that the folder of `run` needs nothing outside it."""
+    """Copy each member that is an existing saved model into `runs`, and return a recipe that points at the copies.
+
+    The output folder of `run` then needs nothing outside it.
+    """
     backbones = dict(recipe.backbones)
     for member in recipe.members:
         if member.file:
@@ -60,6 +70,11 @@ def _with_copies_of_saved_members(recipe: Recipe, runs: Path) -> Recipe:
 
 
 def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> None:
+    """Check that the data of `splits` is intact and that the jobs can start, and raise a `UserError` if not.
+
+    The checks run on rank 0, while the other ranks wait.
+    """
+
     def check() -> None:
         require_sound(dataset, splits)
         require_startable(jobs, dataset)
@@ -68,7 +83,7 @@ def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> Non
 
 
 def splits_of(dataset: Dataset) -> list[str]:
-    """Those that a whole run uses: train, the one that it reports on, and test if there is one."""
+    """List the splits that a whole run uses: train, the one that it reports on, and any other that the dataset has."""
     return [split for split in SPLITS if split in ("train", dataset.scoring_split) or dataset.has_split(split)]
 
 
@@ -78,6 +93,7 @@ def splits_read_by(jobs: Sequence[Job], dataset: Dataset) -> list[str]:
 
 
 def train_one(config: Config, dataset: Dataset, out: Path, precision: str = "auto") -> None:
+    """Check the data, and then train or resume a single model in the run folder `out`."""
     job = Job(config, RunFolder(out))
     distributed.on_main(lambda: require_sound(dataset, splits_read_by([job], dataset)))
     require_writable(out)
@@ -85,13 +101,21 @@ def train_one(config: Config, dataset: Dataset, out: Path, precision: str = "aut
 
 
 def train_members(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> None:
-    """Train some of a recipe's members, as one of several jobs that share a runs folder."""
+    """Check and train some of a recipe's members, without fusing them.
+
+    Separate launches, such as the tasks of a Slurm array, can each train other members in one runs folder.
+    """
     prepare(jobs, dataset, splits_read_by(jobs, dataset))
     train(jobs, dataset, precision)
 
 
 def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") -> dict[str, Any]:
-    """Returns the metrics, which are also left in `out`, with the runs, the scores and the submission."""
+    """Train the recipe's members, fuse and evaluate their scores, and return the ensemble's metrics.
+
+    It writes the run folders, the fused scores, `metrics.json` and the resolved recipe into `out`. It also writes
+    the submission, if the dataset has one and the recipe has all of the dataset's classes. Finished training and
+    cached scores are reused.
+    """
     jobs = training_jobs(recipe, out / "runs")
     require_own_results(out)
     prepare(jobs, dataset, splits_of(dataset))

@@ -1,4 +1,4 @@
-"""Training each setting with each seed, and the table that compares them. See docs/your-idea.md."""
+"""Trains each setting of a sweep with each seed, and writes the table that compares them. See docs/your-idea.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,9 +35,11 @@ _MARKER = "sweep.json"
 
 @dataclass
 class Sweep:
-    """`overrides` hold for every setting. Seeds count up from the config's `train.seed`.
+    """An experiment that trains each of `settings` with `seeds` seeds in the folder `out`, and compares their mAP.
 
-    With `best`, each run is scored by the epoch with its best val mAP, and not by its last.
+    `overrides` apply to every setting. Seeds count up from the config's `train.seed`. With `best`, each run is
+    scored at the epoch with its best val mAP, and not at its last. Several processes may run the same sweep, and
+    then share the work.
     """
 
     config: str
@@ -50,6 +52,7 @@ class Sweep:
     precision: str = "auto"
 
     def __post_init__(self) -> None:
+        """Check the sweep's options, and create a training job for each setting and seed."""
         if not 1 <= self.seeds <= MAX_SWEEP_RUNS // len(self.settings):
             raise UserError(f"--seeds must be 1 or more, and a sweep may have up to {MAX_SWEEP_RUNS} runs.")
         if self.best and not self.dataset.has_split("val"):
@@ -59,10 +62,15 @@ class Sweep:
 
     @property
     def unfinished(self) -> list[Job]:
+        """Return the jobs that have not finished training."""
         return [job for job in self.jobs if not job.finished]
 
     def run(self, split: str | None = None, windows: str | int = "all") -> list[dict[str, Any]] | None:
-        """Train, score and write the tables. Gives their rows; or None, if other processes are still training."""
+        """Train the runs, score them on `split`, write the result tables, and return their rows, one for each setting.
+
+        Returns None, and writes no table, if other processes are still training some of the runs. `split` defaults
+        to the dataset's scoring split.
+        """
         split, sampling = split or self.dataset.scoring_split, checked_sampling(windows)
         self.dataset.label_file(split)  # a split without labels is refused before any training
         self.train([split])
@@ -74,7 +82,10 @@ class Sweep:
         return rows
 
     def train(self, more_splits: Sequence[str] = ()) -> None:
-        """Train the runs that are not finished, and that no other process is training."""
+        """Train the runs that are not finished, and that no other process is training.
+
+        First the data is checked, including that of `more_splits`, and outdated result tables are deleted.
+        """
         distributed.on_main(self._claim_folder)
         prepare(self.jobs, self.dataset, sorted({*more_splits, *splits_read_by(self.jobs, self.dataset)}))
         distributed.on_main(self._remove_outdated_results)
@@ -85,47 +96,62 @@ class Sweep:
         do_free_tasks(tasks, self.out)
 
     def scores(self, split: str, sampling: str) -> list[list[Scores]]:
-        """For each setting, its scores with each seed. A trunk that many runs have runs once for all of them."""
+        """Return the runs' scores on `split`, as a list for each setting with an entry for each seed.
+
+        A trunk that several runs share runs only once for all of them.
+        """
         sources = [Source(self._model_of(job), job.run.path / "scores") for job in self.jobs]
         scores = cached_scores(sources, self.dataset, split, sampling, self.precision)
         return [scores[start : start + self.seeds] for start in range(0, len(scores), self.seeds)]
 
     def rows(self, scores: Sequence[Sequence[Scores]], comparison: SeedComparison) -> list[dict[str, Any]]:
-        """Each setting is compared with the first."""
+        """Return a table row for each setting, with its mean mAP over seeds and its difference from the first."""
         return [
             {"setting": setting.name, **setting.varied}
-            | comparison.summary(of_setting, None if of_setting is scores[0] else scores[0])
-            for setting, of_setting in zip(self.settings, scores, strict=True)
+            | comparison.summary(seed_scores, None if seed_scores is scores[0] else scores[0])
+            for setting, seed_scores in zip(self.settings, scores, strict=True)
         ]
 
     def _jobs_of(self, setting: Setting) -> list[Job]:
+        """Return the setting's training jobs, one for each seed."""
         config, jobs = self._config_of(setting), []
         for seed in range(config.train.seed, config.train.seed + self.seeds):
-            settings = replace(config.train, seed=seed)
+            train_config = replace(config.train, seed=seed)
             folder = RunFolder(self.out / "runs" / f"{setting.folder_name}-seed{seed}")
-            jobs.append(Job(replace(config, train=settings), folder))
+            jobs.append(Job(replace(config, train=train_config), folder))
         return jobs
 
     def _config_of(self, setting: Setting) -> Config:
+        """Build a setting's config from the base config, the common overrides, its row's changes and its varied values.
+
+        Raises a `UserError` if the setting changes the seed, or if a key is both varied and set.
+        """
         data = self.dataset.settings
         common, varied = (parse_overrides(words, data) for words in (self.overrides, setting.overrides))
-        of_all, of_row, of_vary = (yaml_layers.flatten(each) for each in (common, setting.row_changes, varied))
-        if "train.seed" in of_row | of_vary:
+        common_keys, row_keys, varied_keys = (
+            yaml_layers.flatten(each) for each in (common, setting.row_changes, varied)
+        )
+        if "train.seed" in row_keys | varied_keys:
             raise UserError("A sweep varies the seed by itself. Give their number with --seeds.")
-        if twice := of_vary.keys() & (of_all | of_row):
-            raise UserError(f"{listing(sorted(twice))} is both varied and set. Leave one of the two out.")
+        if conflicts := varied_keys.keys() & (common_keys | row_keys):
+            raise UserError(f"{listing(sorted(conflicts))} is both varied and set. Leave one of the two out.")
         config = build_config(setting.name, [config_layer(self.config), common, setting.row_changes, varied], data)
         # From cached features an epoch is quick, and writing the whole backbone for each new best would take longer.
-        if self.best or (config.caches_features and "train.keep_best" not in of_all | of_row | of_vary):
+        if self.best or (config.caches_features and "train.keep_best" not in common_keys | row_keys | varied_keys):
             config.train.keep_best = self.best
         return config
 
     def _groups(self) -> list[list[Job]]:
-        """Runs on a frozen trunk train together, to share its passes. The others stay apart, for other processes."""
+        """Return the jobs in groups, each of which one process trains together.
+
+        Runs on a fixed trunk are grouped where they can share batches, so that they also share the trunk's forward
+        passes. Every other run is a group of its own, so that other processes can take it.
+        """
         frozen = [job for job in self.jobs if job.config.trunk_is_fixed]
         return [*in_groups(frozen), *([job] for job in self.jobs if not job.config.trunk_is_fixed)]
 
     def _model_of(self, job: Job) -> Path:
+        """Return the file of the model by which `job` is scored: its best epoch's with `best`, and else its last."""
         if self.best and not job.run.best_file.exists():
             raise UserError(
                 f"{job.run.best_file} is missing. Restore it, or delete that run's folder to train it again."
@@ -133,8 +159,13 @@ class Sweep:
         return job.run.best_file if self.best else job.last_model
 
     def _claim_folder(self) -> None:
+        """Mark an empty `out` as a sweep's folder.
+
+        Raises a `UserError` if it holds files but is not a sweep's folder, or if a later release wrote it.
+        """
         require_writable(self.out)
-        # The marker is looked for last, since another process may write it, and then more, at any moment.
+        # The folder is listed before the marker is checked, because another process may write the marker and then
+        # other files at any moment.
         has_files = any(not path.name.startswith(".") for path in self.out.iterdir())
         if (self.out / _MARKER).exists():
             if read_record(self.out / _MARKER, sweep_format=int)["sweep_format"] > FORMAT_VERSION:
@@ -145,11 +176,14 @@ class Sweep:
             write_json(self.out / _MARKER, {"sweep_format": FORMAT_VERSION})
 
     def _remove_outdated_results(self) -> None:
+        """Delete the result tables if any run is unfinished, since they then do not describe this sweep."""
         with FileLock(self.out / ".results.lock"):
-            for name in RESULT_FILES if self.unfinished else ():
-                (self.out / name).unlink(missing_ok=True)
+            if self.unfinished:
+                for name in RESULT_FILES:
+                    (self.out / name).unlink(missing_ok=True)
 
     def _write(self, rows: Sequence[dict[str, Any]]) -> None:
+        """Write `rows` into the sweep's folder as CSV, Markdown and LaTeX tables."""
         columns, notes = list(dict.fromkeys(key for row in rows for key in row)), tables.table_notes(rows)
         texts = (
             tables.as_csv([columns, *(list(map(row.get, columns)) for row in rows)]),

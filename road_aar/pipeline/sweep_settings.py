@@ -1,4 +1,4 @@
-"""The settings that a sweep compares: named rows from a file, times every combination of `--vary`."""
+"""Lists the settings that a sweep compares: each named row of a file, with every combination of the `--vary` values."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ _LONGEST_FOLDER_NAME = 80
 
 @dataclass
 class Setting:
-    """One row of a sweep's table."""
+    """One configuration that a sweep compares: a named row's changes, plus one value for each varied key."""
 
     row_name: str = ""
     row_changes: Layer = field(default_factory=dict)
@@ -27,27 +27,36 @@ class Setting:
 
     @property
     def overrides(self) -> list[str]:
+        """Return the varied values as `key=value` overrides."""
         return [f"{key}={value}" for key, value in self.varied.items()]
 
     @property
     def name(self) -> str:
+        """Return the setting's display name: its row's name and its overrides, or `config` if it has neither."""
         return " ".join(filter(None, [self.row_name, *self.overrides])) or "config"
 
     @property
     def folder_name(self) -> str:
-        """Like `head.kind-pooled`. It has a hash if the name could not be kept whole."""
+        """Return the setting's name in a form that is safe for a folder, such as `head.kind-pooled`.
+
+        A short hash is appended if the name had to be shortened or altered beyond replacing `=` and spaces.
+        """
         plain = self.name.replace("=", "-").replace(" ", "_")
         safe = re.sub(r"[^a-z0-9_.-]+", "_", plain.lower())[:_LONGEST_FOLDER_NAME].lstrip(".-")
         return safe if safe == plain else f"{safe}-{fingerprint(self.name)[:6]}"
 
 
 def sweep_settings(vary: Sequence[str], rows: Mapping[str, Layer] | None = None) -> list[Setting]:
-    """`vary` has words like `train.lr=1e-3,3e-3`. The first value of each makes the first setting."""
+    """Return a `Setting` for each of `rows` combined with every combination of the values in `vary`.
+
+    `vary` has entries like `train.lr=1e-3,3e-3`. The first setting, which is the baseline, has the first row and the
+    first value of each key.
+    """
     values: dict[str, list[str]] = {}
     for word in vary:
         key, _, listed = (part.strip() for part in word.partition("="))
         if key in values:
-            raise UserError(f"--vary has {key} twice. List all its values in one.")
+            raise UserError(f"--vary has {key} twice. List all its values in one --vary.")
         values[key] = _split_values(listed)
         if not key or not all(values[key]):
             raise UserError(f"Cannot read --vary {word}. Write KEY=A,B with no space, as in train.lr=1e-3,3e-3.")
@@ -58,13 +67,16 @@ def sweep_settings(vary: Sequence[str], rows: Mapping[str, Layer] | None = None)
         for name, changes in (rows or {"": {}}).items()
         for combination in product(*values.values())
     ]
-    if twice := [name for name, count in Counter(each.folder_name for each in settings).items() if count > 1]:
-        raise UserError(f"The sweep has the setting {twice[0]} twice. List each value, and name each row, once.")
+    if duplicates := [name for name, count in Counter(each.folder_name for each in settings).items() if count > 1]:
+        raise UserError(f"The sweep has the setting {duplicates[0]} twice. List each value, and name each row, once.")
     return settings
 
 
 def read_rows(path: Path) -> dict[str, Layer]:
-    """A YAML file with a name for each row, and under it the settings that the row changes, if any."""
+    """Read a sweep's `--rows` file, and return each row's config changes by the row's name.
+
+    The file is YAML, with a name for each row, and under it the settings that the row changes, if any.
+    """
     if not path.is_file():
         raise UserError(f"There is no file {path}. Check --rows.")
     rows: dict[str, Layer] = {}
@@ -78,7 +90,7 @@ def read_rows(path: Path) -> dict[str, Layer]:
 
 
 def _split_values(text: str) -> list[str]:
-    """At the commas that are not inside a list, a mapping or quotes."""
+    """Split `text` at the commas that are not inside brackets, braces or quotes, and return the stripped values."""
     values, depth = [""], 0
     for piece in re.findall(r"""'[^']*'|"[^"]*"|.""", text):
         depth += (piece in "[{") - (piece in "]}")
