@@ -1,1 +1,1 @@
-"""Files: atomic writes, downloads, limits, fingerprints and run folders. Nothing here imports torch."""
+"""File handling: atomic writes, downloads, input limits, fingerprints and run folders. Nothing here imports torch."""

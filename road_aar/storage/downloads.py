@@ -1,4 +1,4 @@
-"""Fetching a published file."""
+"""Downloading a published file over HTTP."""
 
 import hashlib
 import logging
@@ -13,7 +13,11 @@ log = logging.getLogger(__name__)
 
 
 def download_once(url: str, path: Path, *, advice: str, sha256: str | None = None) -> Path:
-    """Fetch `url` to `path` unless it is there. `advice` says what to do without a network."""
+    """Download `url` to `path` unless that file already exists, and return `path`.
+
+    A new download is checked against `sha256`, if given; an existing file is not. `advice` ends the error message,
+    and should tell the user how to get the file without a network.
+    """
     if path.is_file():
         return path
     log.info("Downloading %s", url)

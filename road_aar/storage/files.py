@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, and fingerprinting what they hold."""
+"""Writing files atomically, so that a crash never leaves half a file, and reading text and JSON with size limits."""
 
 import json
 import os
@@ -12,16 +12,16 @@ from typing import Any
 from road_aar.errors import UserError
 from road_aar.storage.limits import MAX_TABLE_BYTES, read_limited
 
-PARTIAL = ".partial"
+PARTIAL = ".partial"  # the suffix of a temporary file that is still being written
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """With ~ for the home folder. The shell leaves the one in `--data=~/taco` alone."""
+    """Return `text` as a path, with a leading ~ expanded. The shell does not expand the one in `--data=~/taco`."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for a name such as ~$clips.csv)
 
 
 def write_bytes(path: Path, content: bytes | memoryview, *, old_to: Path | None = None) -> None:
-    """`old_to` gets the file that is replaced."""
+    """Write `content` to `path` atomically, and flush it to disk. An existing file is moved to `old_to`, if given."""
     with replacing(path) as partial:
         with partial.open("wb") as stream:
             stream.write(content)
@@ -33,7 +33,11 @@ def write_bytes(path: Path, content: bytes | memoryview, *, old_to: Path | None 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name to write under, which becomes `path` if all goes well."""
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds.
+
+    Missing parent folders are created. On failure the temporary file is deleted, and an `OSError` becomes a
+    `UserError`.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,11 +51,16 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write `value` to `path` as indented JSON, atomically."""
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
 def read_text(path: Path, saved_as: str = "UTF-8") -> str:
-    """A UTF-8 file, with or without a byte-order mark. `saved_as` is what editors call that format."""
+    """Return the text of a UTF-8 file, without its byte-order mark if it has one.
+
+    Any other encoding raises a `UserError` that tells the user to save the file as `saved_as`, which should be the
+    name that their editor gives the format.
+    """
     try:
         text = read_limited(path, MAX_TABLE_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -62,22 +71,27 @@ def read_text(path: Path, saved_as: str = "UTF-8") -> str:
 
 
 def read_json(path: Path) -> Any:
+    """Return the parsed content of a JSON file. Invalid JSON, or a key with two different values, is a `UserError`."""
     try:
-        return json.loads(read_limited(path, MAX_TABLE_BYTES), object_pairs_hook=_without_repeats)
+        return json.loads(read_limited(path, MAX_TABLE_BYTES), object_pairs_hook=_dict_without_conflicts)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}. Restore or correct the file.") from error
 
 
-def read_record(path: Path, **kinds: type) -> dict[str, Any]:
-    """A JSON file of our own, which has these keys with values of these kinds."""
+def read_record(path: Path, **required_types: type) -> dict[str, Any]:
+    """Return the JSON object in a file that road-aar wrote, after checking that it has the required keys.
+
+    Each keyword names a key and the type of its value, as in `read_record(path, frames=int)`.
+    """
     record = read_json(path)
-    for key, kind in kinds.items():
-        if not (isinstance(record, dict) and isinstance(record.get(key), kind)):
+    for key, required_type in required_types.items():
+        if not (isinstance(record, dict) and isinstance(record.get(key), required_type)):
             raise UserError(f"{path} is damaged, or is not road-aar's: it has no {key}. Restore it.")
     return record
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a dict from a JSON object's pairs. Raise `ValueError` if a key is repeated with a different value."""
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if mapping.setdefault(key, value) != value:
@@ -86,7 +100,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def require_writable(folder: Path) -> None:
-    """Fail now, not after hours of work, if results could not be stored in `folder`."""
+    """Create `folder` if needed, and raise `UserError` if no file can be written in it.
+
+    Call it early, so that a command does not fail after hours of work.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -1,23 +1,23 @@
-"""Whether clips are the same footage, by content. This decides what counts as held out."""
+"""Detecting by content whether clips have frames in common. This decides whether a score counts as held out."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 
 class Footage(NamedTuple):
-    """Some frames of a video or of a folder of frames."""
+    """A range of frames in a video or a folder of frames, identified by content and not by path."""
 
     fingerprint: str  # of the whole video or folder
-    first: int
-    after: int
+    first: int  # the position of the first frame
+    after: int  # the position after the last frame
 
     def __str__(self) -> str:
-        """As models and recipes store it."""
+        """Return `fingerprint:first:after`, the form in which saved models and recipes store footage."""
         return f"{self.fingerprint}:{self.first}:{self.after}"
 
 
 def share_frames(stored: Iterable[str], footage: Iterable[Footage]) -> bool:
-    """Whether any of `footage` has a frame in common with any that is `stored`."""
+    """Return whether any range in `footage` overlaps any in `stored`, which holds `str(Footage)` values."""
     by_fingerprint: dict[str, list[Footage]] = {}
     for each in footage:
         by_fingerprint.setdefault(each.fingerprint, []).append(each)

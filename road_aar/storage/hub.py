@@ -1,4 +1,4 @@
-"""Weights from the Hugging Face hub."""
+"""Downloading weights and shared models from the Hugging Face hub."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,20 +10,27 @@ from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 from road_aar.errors import UserError
 
 
-def hub_file(repository: str, name: str, without_network: str = "") -> Path:
-    """A file from the hub's cache, downloaded once. A cached one is never refreshed, so all members start alike.
+def hub_file(repository: str, name: str, offline_advice: str = "") -> Path:
+    """Return the local path of a file in a hub repository, downloading it only if it is not cached.
 
-    `without_network` is the advice that an error gives, if that is not to pass the file as `model.weights`.
+    A cached file is never refreshed, so all members of an ensemble start from the same weights. If the download
+    fails, the error suggests `offline_advice`, or by default passing the file as `model.weights`.
     """
-    with _explaining_failure(repository, without_network or f"download {name} yourself and pass model.weights=FILE"):
+    with _hub_errors_as_user_errors(
+        repository, offline_advice or f"download {name} yourself and pass model.weights=FILE"
+    ):
         cached = try_to_load_from_cache(repository, name)
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
 
 
 @cache
 def shared_file(repository: str, name: str, revision: str | None) -> Path:
-    """A file that its author may replace. The hub is asked once for each process; without it, the cache answers."""
-    with _explaining_failure(repository, f"download {name} yourself and give its path"):
+    """Return the local path of a file of a shared road-aar model on the hub, downloading it if it is new or changed.
+
+    Unlike `hub_file`, this checks for updates, once per process, because the author may replace the file. If the hub
+    cannot be reached, the cached copy is used.
+    """
+    with _hub_errors_as_user_errors(repository, f"download {name} yourself and give its path"):
         try:
             return Path(hf_hub_download(repository, name, revision=revision))
         except errors.RemoteEntryNotFoundError as error:
@@ -31,7 +38,8 @@ def shared_file(repository: str, name: str, revision: str | None) -> Path:
 
 
 @contextmanager
-def _explaining_failure(repository: str, way_around: str) -> Iterator[None]:
+def _hub_errors_as_user_errors(repository: str, workaround: str) -> Iterator[None]:
+    """Turn any error in the block into a `UserError` that explains the failed download and suggests `workaround`."""
     page = f"https://huggingface.co/{repository}"
     try:
         yield
@@ -39,12 +47,12 @@ def _explaining_failure(repository: str, way_around: str) -> Iterator[None]:
         raise
     except errors.GatedRepoError as error:
         raise UserError(
-            f"{repository} is gated. Accept its terms at {page}, run `hf auth login` and try again; or {way_around}."
+            f"{repository} is gated. Accept its terms at {page}, run `hf auth login` and try again; or {workaround}."
         ) from error
     except errors.RepositoryNotFoundError as error:
         raise UserError(
-            f"There is no {page}, or it is private. Check its name, or run `hf auth login`; or {way_around}."
+            f"There is no {page}, or it is private. Check its name, or run `hf auth login`; or {workaround}."
         ) from error
     except Exception as error:  # the hub client passes on the errors of whichever HTTP library it uses
         reason = str(error).splitlines()[0] if str(error) else type(error).__name__
-        raise UserError(f"Cannot download from {page} ({reason}). Check the network, or {way_around}.") from error
+        raise UserError(f"Cannot download from {page} ({reason}). Check the network, or {workaround}.") from error

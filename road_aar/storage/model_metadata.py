@@ -1,4 +1,4 @@
-"""The metadata in a saved model's file. `models/card.py` gives it meaning."""
+"""Reading the raw metadata of a saved model's safetensors file. `models/card.py` interprets it."""
 
 from pathlib import Path
 
@@ -7,12 +7,13 @@ from safetensors import SafetensorError, safe_open
 from road_aar.errors import UserError
 
 FORMAT_VERSION = 2
-RESTORE = "Restore it; or, if it is the last of a run folder, delete it and repeat the command that trained it."
+# This advice ends the error message about a damaged model file.
+RESTORE = "Restore it; or, if it is a run folder's newest model, delete it and repeat the command that trained it."
 _COMMANDS = {"video": "road-aar predict", "events": "road-aar events evaluate"}
 
 
 def is_saved_model(path: Path) -> bool:
-    """Whether road-aar wrote this file, as against a publisher's weights in the same container."""
+    """Return whether `path` is a model that road-aar saved, and not another safetensors file or an unreadable one."""
     try:
         with safe_open(path, "numpy") as stream:
             return "road_aar" in (stream.metadata() or {})
@@ -21,7 +22,11 @@ def is_saved_model(path: Path) -> bool:
 
 
 def read_metadata(path: Path, kind: str) -> dict[str, str]:
-    """Refuses a file that is not a model of this kind, `video` or `events`, in a format that this release reads."""
+    """Return the metadata of a saved model, without loading its weights.
+
+    Raise `UserError` unless the file is a road-aar model of this `kind` (`video` or `events`), in a format version
+    that this release reads.
+    """
     if not path.is_file():
         raise UserError(f"There is no model {path}. Give a run folder or a .safetensors file.")
     try:

@@ -1,4 +1,4 @@
-"""A run folder: where its files are, and its lock."""
+"""The layout and the lock of a run folder, and resolving a model's name or folder to its file."""
 
 import json
 import re
@@ -14,16 +14,18 @@ from road_aar.errors import UserError
 from road_aar.storage.files import PARTIAL, require_writable, write_bytes
 from road_aar.storage.fingerprints import fingerprint
 
-# Trained models that ship in the package, by the name that stands for each wherever a saved model is asked for.
+# These trained models ship in the package. Their names are accepted wherever the path of a saved model is.
 BUILT_IN_MODELS = {"tracks": Path(__file__).parents[1] / "tracks" / "tracks.safetensors"}
-SHARED_MODEL = "model.safetensors"  # in a folder that `share` wrote, and on the hub
-STOPPED_EARLY = "stopped_early"  # the key that marks the last row of such a run's history
-# As a Path, `hf://` has lost a slash.
+SHARED_MODEL = "model.safetensors"  # the model's file name in a folder that `share` wrote, and on the hub
+STOPPED_EARLY = "stopped_early"  # this key is in the last row of the history if the run stopped early
+# One slash is accepted too, because `Path` collapses `hf://` to `hf:/`.
 _HUB_MODEL = re.compile(r"hf:[/\\]+(?P<owner>[\w.-]+)[/\\](?P<name>[\w.-]+)(@(?P<revision>[\w.-]+))?/?")
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one training run, with its config, checkpoints, saved models and metrics. It need not exist yet."""
+
     path: Path
 
     @property
@@ -32,45 +34,52 @@ class RunFolder:
 
     @property
     def record_file(self) -> Path:
+        """Return the path of `run.json`, which records the run's inputs and library versions."""
         return self.path / "run.json"
 
     @property
     def has_learned(self) -> bool:
+        """Return whether the run has saved any training progress: a checkpoint, or an epoch's model."""
         return bool(self.state_files() or self.kept_epochs())
 
     @property
     def state_file(self) -> Path:
+        """Return the path of the newest checkpoint, the training state from which the run resumes."""
         return self.path / "state.pt"
 
     @property
     def earlier_state_file(self) -> Path:
-        """Stands in if the newest is damaged."""
+        """Return the path of the previous checkpoint, which is the fallback if the newest is damaged."""
         return self.path / "state-before.pt"
 
     def state_files(self) -> list[Path]:
-        """Those that exist, the newest first."""
+        """Return the paths of the checkpoints that exist, the newest first."""
         return [path for path in (self.state_file, self.earlier_state_file) if path.exists()]
 
     def model_file(self, epoch: int) -> Path:
+        """Return the path of the model saved after `epoch`, whether or not the file exists."""
         return self.path / f"epoch-{epoch:03d}.safetensors"
 
     @property
     def best_file(self) -> Path:
-        """The model of the epoch with the best val mAP."""
+        """Return the path of the model from the epoch with the best validation mAP."""
         return self.path / "best.safetensors"
 
     def average_file(self, epochs: Sequence[int]) -> Path:
+        """Return the path for the model whose weights are the average of these epochs' models."""
         return self.path / f"average-{epochs[0]:03d}-{epochs[-1]:03d}-{fingerprint(epochs)[:4]}.safetensors"
 
     def recipe_averages(self) -> list[Path]:
-        """The files that `average_file` names."""
+        """Return the existing averaged models whose names follow the pattern of `average_file`."""
         return sorted(self.path.glob("average-[0-9]*-[0-9]*-????.safetensors"))
 
     def kept_epochs(self) -> list[int]:
+        """Return the epochs that have a saved model in the folder, in ascending order."""
         numbers = (file.stem.removeprefix("epoch-") for file in self.path.glob("epoch-*.safetensors"))
         return sorted(int(number) for number in numbers if number.isdecimal())
 
     def history(self) -> list[dict[str, Any]]:
+        """Return the rows of `metrics.jsonl`, which hold each epoch's metrics, or an empty list if there is no file."""
         metrics = self.path / "metrics.jsonl"
         try:
             return [dict(json.loads(line)) for line in metrics.read_bytes().splitlines()] if metrics.exists() else []
@@ -78,11 +87,16 @@ class RunFolder:
             raise UserError(f"{metrics} is damaged. Restore or delete it.") from error
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
+        """Replace `metrics.jsonl` atomically with the rows of `history`."""
         write_bytes(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in history).encode())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other processes out. The system lets go of the lock when its holder dies."""
+        """Hold the folder's exclusive lock during the block, or raise `UserError` if another process holds it.
+
+        Temporary files left by an interrupted write are deleted first. The operating system releases the lock if its
+        holder dies.
+        """
         require_writable(self.path)
         lock = FileLock(self.path / ".lock")
         try:
@@ -100,23 +114,26 @@ class RunFolder:
 
 
 def best_epoch(history: Sequence[dict[str, Any]]) -> int | None:
-    """The first epoch that has the highest val mAP, if any was validated."""
+    """Return the first epoch with the highest validation mAP, or None if no epoch was validated."""
     validated = [row for row in history if row.get("val_mAP") is not None]
     return max(validated, key=lambda row: row["val_mAP"])["epoch"] if validated else None
 
 
 def has_stopped_early(history: Sequence[dict[str, Any]]) -> bool:
+    """Return whether the last row of a run's history says that early stopping ended the run."""
     return bool(history) and STOPPED_EARLY in history[-1]
 
 
 def is_on_hub(name: str) -> bool:
+    """Return whether `name` has the form of a Hugging Face hub address (`hf://...`). The hub is not contacted."""
     return name.startswith(("hf:/", "hf:\\"))
 
 
 def named_model(name: str, beside: Path = Path()) -> Path | None:
-    """The file that `hf://owner/name`, or a built-in name such as `tracks`, stands for. None for any other text.
+    """Return the model file for `hf://owner/name` or for a built-in name such as `tracks`, and otherwise None.
 
-    A run folder that is called `tracks` comes before the built-in model.
+    A model on the hub is downloaded. If the folder `beside` has a run folder called `tracks`, that takes precedence
+    over the built-in model, so the result is None.
     """
     if not is_on_hub(name):
         return None if RunFolder(beside / name).config_file.exists() else BUILT_IN_MODELS.get(name)
@@ -128,12 +145,17 @@ def named_model(name: str, beside: Path = Path()) -> Path | None:
 
 
 def is_model_folder(path: Path) -> bool:
-    """Whether it is a run folder, or a folder that `share` wrote."""
+    """Return whether `path` is a run folder, or a folder that `road-aar share` wrote."""
     return RunFolder(path).config_file.is_file() or (path / SHARED_MODEL).is_file()
 
 
 def model_file(path: Path) -> Path:
-    """A saved model, a named one, a shared folder's, or the last one that a run folder kept."""
+    """Resolve what the user gave as a model to the path of its safetensors file.
+
+    A hub address or a built-in name goes through `named_model`. A run folder gives its last saved epoch, and a
+    folder that `share` wrote gives its model. Any other path that is not a folder is returned unchanged, even if it
+    does not exist.
+    """
     if named := named_model(str(path)):
         return named
     if (path / SHARED_MODEL).is_file() and not RunFolder(path).kept_epochs():
