@@ -1,4 +1,4 @@
-"""The 64 atomic activities, their branches, and the mirror map.
+"""The 64 atomic activities, their specialist branches, and how a horizontal flip changes them.
 
 Roads Z1..Z4 and corners C1..C4 run anticlockwise, seen from above. The ego vehicle is on Z1, facing Z3:
 
@@ -12,7 +12,7 @@ Roads Z1..Z4 and corners C1..C4 run anticlockwise, seen from above. The ego vehi
 from itertools import permutations
 from typing import NamedTuple
 
-# Where each place lies from the junction's centre: x to the ego's right, y ahead.
+# Each place has a position (x, y) relative to the junction's centre, with x to the ego's right and y ahead.
 ROADS = {"Z1": (0, -1), "Z2": (1, 0), "Z3": (0, 1), "Z4": (-1, 0)}
 CORNERS = {"C1": (1, -1), "C2": (1, 1), "C3": (-1, 1), "C4": (-1, -1)}
 PLACES = ROADS | CORNERS
@@ -25,7 +25,10 @@ ROUTES = VEHICLE_ROUTES + PEDESTRIAN_ROUTES
 
 
 class Activity(NamedTuple):
-    """An agent's way across the junction. C is a four-wheeler, K a two-wheeler, P a pedestrian, + a group."""
+    """An atomic activity: one type of agent moving from one road or corner of the junction to another.
+
+    Agent C is a four-wheeler, K a two-wheeler and P a pedestrian. A trailing + means a group of them.
+    """
 
     origin: str
     destination: str
@@ -33,23 +36,26 @@ class Activity(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Return the class name, such as `Z1-Z3:C+`."""
         return f"{self.origin}-{self.destination}:{self.agent}"
 
     @property
     def route(self) -> tuple[str, ...]:
+        """Return the pair (origin, destination)."""
         return self.origin, self.destination
 
     def mirrored(self) -> Activity:
+        """Return the activity that this one becomes when the video is flipped horizontally."""
         return Activity(mirror_place(self.origin), mirror_place(self.destination), self.agent)
 
 
 def mirror_place(place: str) -> str:
-    """The road or corner that a horizontal flip puts in this one's position."""
+    """Return the road or corner that `place` becomes under a horizontal flip, such as Z4 for Z2."""
     x, y = PLACES[place]
     return next(name for name, position in PLACES.items() if position == (-x, y))
 
 
-# In the order of the challenge's columns.
+# The activities are in the order of the challenge's label columns.
 ACTIVITIES = tuple(
     Activity(*route, agent)
     for agent in AGENTS
@@ -59,15 +65,16 @@ CLASSES = tuple(activity.name for activity in ACTIVITIES)
 COLUMN = {name: column for column, name in enumerate(CLASSES)}
 # The ego label is the index of the road that the ego vehicle ends on.
 EGO_ACTIONS = tuple(ROADS)
-# What a horizontal flip turns each activity into.
+# This maps each activity's name to the name that it has after a horizontal flip.
 MIRROR_IMAGES = {activity.name: activity.mirrored().name for activity in ACTIVITIES}
 
 
 def classes_of(*agents: str) -> tuple[str, ...]:
+    """Return the names of all atomic activities of these agent types, such as `C` or `P+`, in column order."""
     return tuple(activity.name for activity in ACTIVITIES if activity.agent in agents)
 
 
-# The specialist branches of the first-place paper.
+# A branch is the subset of classes that a specialist model trains on. These are the first-place paper's.
 BRANCHES = {
     "vehicle_single": classes_of("C", "K"),
     "vehicle_group": classes_of("C+", "K+"),

@@ -1,17 +1,19 @@
-"""The factors of a class: its agent, its route and the route's ends. A custom class has none."""
+"""Splitting classes into factors: the agent type, the route, and the route's two ends. A custom class has none."""
 
 from road_aar.labels.atomic_activities import ACTIVITIES, AGENTS, COLUMN, PLACES, ROUTES, Activity
 from road_aar.labels.space import LabelSpace
 
 
 def factors_of(name: str) -> Activity | None:
+    """Return the origin, destination and agent of the class `name`, or None if it is a custom class."""
     return ACTIVITIES[COLUMN[name]] if name in COLUMN else None
 
 
 def slot_parts(labels: LabelSpace, *, places: bool) -> dict[str, list[bool]]:
-    """The parts that factorised slots are sums of. For each part's name: which of `labels.outputs` have it.
+    """Return a map from each part's name to a mask over `labels.outputs` of the classes that have that part.
 
-    A custom class has one part of its own. With `places`, origins and destinations are parts too.
+    A factorised slot is the sum of the embeddings of its class's parts. An atomic activity's parts are its agent and
+    its route, and with `places` also its origin and its destination. A custom class has one part of its own.
     """
     factors = [factors_of(name) for name in labels.outputs]
     parts: dict[str, list[bool]] = {}
@@ -25,10 +27,14 @@ def slot_parts(labels: LabelSpace, *, places: bool) -> dict[str, list[bool]]:
 
 
 def factor_groups(labels: LabelSpace) -> list[list[bool]]:
-    """For each route, each kind of agent, and single and group: which of `labels.outputs` belong to it."""
+    """Return a membership mask, (groups, outputs), of the groups of classes that share a factor.
+
+    There is a group for each route, for each of C, K and P, for single agents, and for groups of agents. The columns
+    follow `labels.outputs`. A custom class is in no group.
+    """
     keys = [
-        (each.route, each.agent[0], each.agent[1:] or "single") if each else ()
-        for each in map(factors_of, labels.outputs)
+        (activity.route, activity.agent[0], activity.agent[1:] or "single") if activity else ()
+        for activity in map(factors_of, labels.outputs)
     ]
-    groups = dict.fromkeys(key for of_class in keys for key in of_class)
-    return [[group in of_class for of_class in keys] for group in groups]
+    groups = dict.fromkeys(key for class_keys in keys for key in class_keys)
+    return [[group in class_keys for class_keys in keys] for group in groups]

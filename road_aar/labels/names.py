@@ -1,4 +1,4 @@
-"""Activities as people write and read them: names, patterns and words."""
+"""Parsing the class names and wildcard patterns that users write, and describing classes in English."""
 
 import difflib
 import re
@@ -30,15 +30,15 @@ _HEADINGS = {
     (0, 1): "away from the ego",
     (0, -1): "towards the ego",
 }
-_DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")  # what editors put in place of a hyphen
+_DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")  # editors substitute these for a hyphen
 
 
 def atomic_name(text: str) -> str | None:
-    """The atomic activity that `text` names, if any.
+    """Return the canonical name of the atomic activity that `text` spells, such as `Z1-Z3:C+`, or None.
 
-    Letter case and spaces make no difference. Action-slot's spellings, `C+:Z1-Z3` and `c+13`, are read too.
+    Letter case and spaces are ignored. Action-slot's spellings, `C+:Z1-Z3` and `c+13`, are accepted too.
     """
-    name = _tidy(text)
+    name = _normalize(text)
     if agent_first := re.fullmatch(r"([CKBP]\+?):?([ZC]\d-[ZC]\d|\d\d)", name):
         agent, route = agent_first[1].replace("B", "K"), agent_first[2]  # the official code calls two-wheelers b
         if route.isdecimal():
@@ -48,37 +48,44 @@ def atomic_name(text: str) -> str | None:
 
 
 def class_name(text: str, custom: Sequence[str] = ()) -> str:
-    """The atomic activity or the `custom` class that `text` names, in any letter case."""
-    tidy = _tidy(text)
-    if name := next((name for name in custom if _tidy(name) == tidy), None) or atomic_name(text):
+    """Return the canonical name of the `custom` class or atomic activity that `text` spells, in any letter case.
+
+    An unknown name raises a `UserError` that suggests the most similar class.
+    """
+    normalized = _normalize(text)
+    if name := next((name for name in custom if _normalize(name) == normalized), None) or atomic_name(text):
         return name
 
-    def nearness(known: str) -> tuple[float, bool]:
-        """Among equally near names, the one with the same agent is likelier meant."""
-        return difflib.SequenceMatcher(None, tidy[:40], _tidy(known)).ratio(), tidy.endswith(known[5:])
+    def similarity(known: str) -> tuple[float, bool]:
+        """Return a sort key for how closely `known` resembles `text`. A matching agent type breaks ties."""
+        return difflib.SequenceMatcher(None, normalized[:40], _normalize(known)).ratio(), normalized.endswith(known[5:])
 
-    nearest = max((*custom, *CLASSES), key=nearness)
-    hint = "" if custom or nearness(nearest)[0] > 0.6 else " Classes of your own go in a labels.yaml beside the CSV."
+    nearest = max((*custom, *CLASSES), key=similarity)
+    hint = "" if custom or similarity(nearest)[0] > 0.6 else " Classes of your own go in a labels.yaml beside the CSV."
     raise UserError(f"there is no activity {text.strip()[:40]}. Did you mean {nearest}?{hint}")
 
 
 def class_names(text: str, custom: Sequence[str] = ()) -> list[str]:
-    """The classes in a list that spaces, commas, semicolons or bars separate."""
+    """Parse a list of classes separated by spaces, commas, semicolons or bars, and return their canonical names."""
     joined = re.sub(r" ?([-:]) ?| (\+)", r"\1\2", " ".join(text.translate(_DASHES).split()))
     return [class_name(word, custom) for word in re.findall(r"[^\s,;|\[\]'\"]+", joined)]
 
 
 def matching(pattern: str, classes: Sequence[str] = CLASSES) -> list[str]:
-    """The `classes` that a pattern such as `*:K` stands for.
+    """Return the `classes` that match a wildcard pattern such as `*:K`.
 
-    Pedestrians go from corner to corner, so in a pattern that only they could fit, a road stands for its corners.
+    Pedestrians go from corner to corner. So if a pattern matches nothing as it is written, a road in it also matches
+    the road's two corners. A pattern that matches neither an atomic activity nor one of `classes` raises
+    `UserError`.
     """
-    tidy = atomic_name(pattern) or _tidy(pattern)
-    names = {name for name in (*CLASSES, *classes) if fnmatchcase(_tidy(name), tidy)} or {
+    normalized = atomic_name(pattern) or _normalize(pattern)
+    names = {name for name in (*CLASSES, *classes) if fnmatchcase(_normalize(name), normalized)} or {
         each.name
         for each in ACTIVITIES
         if any(
-            fnmatchcase(f"{a}-{b}:{each.agent}", tidy) for a in _beside(each.origin) for b in _beside(each.destination)
+            fnmatchcase(f"{a}-{b}:{each.agent}", normalized)
+            for a in _place_and_adjacent_roads(each.origin)
+            for b in _place_and_adjacent_roads(each.destination)
         )
     }
     if not names:
@@ -90,7 +97,10 @@ def matching(pattern: str, classes: Sequence[str] = CLASSES) -> list[str]:
 
 
 def matching_any(patterns: Sequence[str], classes: Sequence[str]) -> list[str]:
-    """The `classes` that fit any of the patterns, in their order. With no pattern, all of them."""
+    """Return the `classes` that match any of the wildcard patterns, in the order of `classes`.
+
+    With no patterns, return all classes. If patterns are given and no class matches, raise `UserError`.
+    """
     names = {name for pattern in patterns for name in matching(pattern, classes)}
     if patterns and not names:
         raise UserError(f"The model has none of those activities. It has {listing(classes, 20)}.")
@@ -99,24 +109,28 @@ def matching_any(patterns: Sequence[str], classes: Sequence[str]) -> list[str]:
 
 @cache
 def in_words(name: str) -> str:
-    """A class as a phrase, such as "a car turns left from the far road"."""
+    """Return an English phrase for a class, such as "a car turns left from the far road".
+
+    A custom class gives its own name, with spaces for underscores.
+    """
     if name not in COLUMN:
         return name.replace("_", " ")
     origin, destination, agent = ACTIVITIES[COLUMN[name]]
     if origin in CORNERS:
         (x, y), (to_x, to_y) = CORNERS[origin], CORNERS[destination]
-        (road,) = _beside(origin) & _beside(destination)
+        (road,) = _place_and_adjacent_roads(origin) & _place_and_adjacent_roads(destination)
         return f"{_SUBJECTS[agent]} crosses {_ROAD_NAMES[road]}, {_HEADINGS[(to_x - x) // 2, (to_y - y) // 2]}"
     (x, y), (to_x, to_y) = ROADS[origin], ROADS[destination]
-    manoeuvre = {1: "turns left", 0: "goes straight", -1: "turns right"}[y * to_x - x * to_y]
-    return f"{_SUBJECTS[agent]} {manoeuvre} from {_ROAD_NAMES[origin]}"
+    maneuver = {1: "turns left", 0: "goes straight", -1: "turns right"}[y * to_x - x * to_y]
+    return f"{_SUBJECTS[agent]} {maneuver} from {_ROAD_NAMES[origin]}"
 
 
-def _tidy(text: str) -> str:
+def _normalize(text: str) -> str:
+    """Return `text` in the form used for comparing names: Unicode NFC, upper case, plain hyphens, no whitespace."""
     return "".join(unicodedata.normalize("NFC", text).translate(_DASHES).split()).upper()
 
 
-def _beside(place: str) -> set[str]:
-    """A place, and if it is a corner, its two roads."""
+def _place_and_adjacent_roads(place: str) -> set[str]:
+    """Return a set of `place` itself and, if it is a corner, the two roads that meet there."""
     x, y = CORNERS.get(place, (0, 0))
     return {place} | {road for road, position in ROADS.items() if position in ((x, 0), (0, y))}

@@ -15,15 +15,16 @@ NO_EGO = -1  # the ego label of a clip that has none
 
 @dataclass
 class LabelSpace:
-    """The dataset supplies this, and a config stores it as its section `labels`. The default is TACO's.
+    """The classes that a dataset labels, with their mirror images, specialist branches and ego classes.
 
-    A class is one of the 64 atomic activities, whose mirror image, branch and factors are known, or a custom one.
+    The dataset supplies it, and a config stores it as the section `labels`. The defaults are TACO's. A class is either
+    one of the 64 atomic activities, whose mirror image, branch and factors are built in, or a custom class.
 
     Args:
         classes: the classes that are labelled.
         mirror: what a horizontal flip turns each custom class into; one that is not listed stays as it is.
             None if that is not known.
-        branches: the user's own branches, by name.
+        branches: the user's own branches, by name. A branch is a subset of the classes for a specialist model.
         ego_classes: what the ego vehicle may do. Empty if the dataset does not label that.
     """
 
@@ -34,47 +35,57 @@ class LabelSpace:
 
     @cached_property
     def custom_classes(self) -> tuple[str, ...]:
+        """Return the labelled classes that are not atomic activities."""
         return tuple(name for name in self.classes if name not in atomic.COLUMN)
 
     @property
     def has_factors(self) -> bool:
-        """Whether any class is an atomic activity, and so has an agent and a route."""
+        """Return whether any class is an atomic activity, and so has an agent and a route."""
         return len(self.custom_classes) < len(self.classes)
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        """The columns of a model's logits and of label arrays.
+        """Return the class name of each column of a model's logits and of label arrays.
 
-        If any class is an atomic activity, all 64 have a column. The flip can then turn any label into its mirror
-        image, and fine-tuning on a few of them loses no slot.
+        If any class is an atomic activity, all 64 have a column, followed by the custom classes. The horizontal flip
+        can then turn any label into its mirror image, and fine-tuning on a few activities discards no slot.
         """
         return (*(atomic.CLASSES if self.has_factors else ()), *self.custom_classes)
 
     def columns(self, names: Iterable[str]) -> list[int]:
-        """Where these classes are in `outputs`."""
+        """Return the index in `outputs` of each of these class names."""
         column = {name: index for index, name in enumerate(self.outputs)}
         return [column[name] for name in names]
 
     @cached_property
     def mirror_columns(self) -> list[int] | None:
-        """`labels[mirror_columns]` are the labels of the flipped clip. None if the flip's effect is not known."""
+        """Return the column permutation that turns a clip's labels into those of the horizontally flipped clip.
+
+        Use it as `labels[mirror_columns]`. It is None if the mirror images of the custom classes are not known.
+        """
         if self.custom_classes and self.mirror is None:
             return None
-        images = atomic.MIRROR_IMAGES | (self.mirror or {})
-        return self.columns(images.get(name, name) for name in self.outputs)
+        mirror_images = atomic.MIRROR_IMAGES | (self.mirror or {})
+        return self.columns(mirror_images.get(name, name) for name in self.outputs)
 
     @property
     def ego_mirror(self) -> list[int]:
-        """`ego_mirror[ego]` is the ego label of the flipped clip."""
+        """Return a lookup table that maps each ego label to the ego label of the horizontally flipped clip."""
         return [self.ego_classes.index(atomic.mirror_place(road)) for road in self.ego_classes]
 
     @property
     def branch_names(self) -> list[str]:
-        """`standard`, and the specialist branches: the user's own, or else those of the atomic activities."""
+        """Return `standard`, followed by the names of the specialist branches that have a labelled class.
+
+        The specialist branches are the user's own if there are any, and otherwise the built-in ones.
+        """
         return [STANDARD, *(name for name in self.branches or atomic.BRANCHES if self.branch_classes(name))]
 
     def branch_classes(self, branch: object) -> tuple[str, ...]:
-        """The labelled classes of a named branch or of a list of classes, in the order of `classes`."""
+        """Return the labelled classes of `branch`, in the order of `classes`.
+
+        `branch` is a branch's name or a list of class names. Anything else raises `UserError`.
+        """
         if isinstance(branch, str):
             known: dict[str, Sequence[str]] = {STANDARD: self.classes, **atomic.BRANCHES, **self.branches}
             if branch not in known:
@@ -87,14 +98,19 @@ class LabelSpace:
         return tuple(name for name in self.classes if name in names)
 
     def restricted_to(self, names: Collection[str]) -> Self:
-        """The same with only these classes labelled."""
-        mirror = self.mirror and {name: image for name, image in self.mirror.items() if name in names}
-        if mirror and not set(mirror.values()) <= set(names):
-            mirror = None
+        """Return a copy in which only the classes that are in `names` are labelled.
+
+        If a custom class is kept but its mirror image is not, the copy's `mirror` is None.
+        """
+        mirror = None
+        if self.mirror is not None:
+            kept = {name: image for name, image in self.mirror.items() if name in names}
+            if set(kept.values()) <= set(names):
+                mirror = kept
         return replace(self, classes=[name for name in self.classes if name in names], mirror=mirror)
 
     def classes_by_agent(self) -> dict[str, list[str]]:
-        """The labelled classes of each of the six agents. Empty if the classes have no agents."""
+        """Return the labelled classes of each of the six agent types, or an empty dict if all classes are custom."""
         agents = atomic.AGENTS if self.has_factors else ()
         return {agent: [name for name in atomic.classes_of(agent) if name in self.classes] for agent in agents}
 
@@ -103,5 +119,5 @@ TACO_LABELS = LabelSpace()
 
 
 def in_standard_order(names: Iterable[str]) -> list[str]:
-    """Each name once: atomic activities in the challenge's order, and then custom classes as they came."""
+    """Return the distinct names: atomic activities in the challenge's order, then custom classes in the order given."""
     return sorted(dict.fromkeys(names), key=lambda name: atomic.COLUMN.get(name, len(atomic.COLUMN)))
