@@ -1,1 +1,1 @@
-"""Datasets, clips, frames and windows. No torch."""
+"""Datasets, clips, frame readers and window sampling. Nothing here imports torch."""

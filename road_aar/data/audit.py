@@ -21,40 +21,46 @@ from road_aar.runtime.progress import progress
 from road_aar.storage.files import write_bytes
 from road_aar.storage.fingerprints import fingerprint
 
-# How a whole JPEG and a whole PNG begin and end.
-_ENDS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}
+# A complete JPEG or PNG file starts with one of these keys, and ends with its value.
+_TRAILER_BY_MAGIC = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 @dataclass
 class SplitAudit:
+    """The findings of `audit` for one split of a dataset."""
+
     clips: int
-    missing: list[str]
+    missing: list[str]  # the ids of the clips without frames
     why_missing: list[str]  # a sentence for each missing clip
     damaged: list[str]  # one message for each file or clip
     frames: dict[str, int]  # min, median and max per clip
     sizes: dict[str, int]  # the number of clips stored at each size
-    without_masks: int
-    positives: dict[str, int] | None
+    without_masks: int  # the number of usable clips that have no background masks
+    positives: dict[str, int] | None  # the number of clips with each class; None for an unlabelled test split
 
 
 def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
-    """Unless `decode` is set, only files that do not begin and end like a whole image are decoded."""
+    """Check every clip of a split, and return its missing and damaged clips, frame statistics and label counts.
+
+    With `decode`, every image and video is decoded. Otherwise an image is decoded only if its first and last bytes
+    are not those of a complete JPEG or PNG.
+    """
     clips = dataset.listed(split)
     positives = None
     if split != "test" or dataset.has_labels(split):
         classes = dataset.label_space.classes
         counts = dataset.labels(split, dataset.labelled_ids(split)).of(classes).sum(0)
         positives = dict(zip(classes, counts.tolist(), strict=True))
-    found = _on_each(partial(_faults, decode=decode), clips, split, decode=decode)
-    damaged = [fault for faults in found for fault in faults]
-    sound = [clip for clip, faults in zip(clips, found, strict=True) if not faults]
-    present = [clip for clip in sound if clip.copies]
+    faults_by_clip = _check_clips(partial(_find_faults, decode=decode), clips, split, decode=decode)
+    damaged = [fault for faults in faults_by_clip for fault in faults]
+    undamaged = [clip for clip, faults in zip(clips, faults_by_clip, strict=True) if not faults]
+    present = [clip for clip in undamaged if clip.copies]
     lengths = [max(map(len, clip.copies)) for clip in present] or [0]
     return SplitAudit(
         clips=len(clips),
-        missing=[clip.id for clip in sound if not clip.copies],
-        why_missing=[f"{clip.id} {clip.why_missing}" for clip in sound if not clip.copies],
+        missing=[clip.id for clip in undamaged if not clip.copies],
+        why_missing=[f"{clip.id} {clip.why_missing}" for clip in undamaged if not clip.copies],
         damaged=damaged,
         frames={"min": min(lengths), "median": median_low(lengths), "max": max(lengths)},
         sizes=dict(Counter("{}x{}".format(*copy.size) for clip in present for copy in clip.copies)),
@@ -64,50 +70,65 @@ def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
 
 
 def damaged_files(dataset: Dataset, split: str) -> list[str]:
-    """What `audit` gives as damaged. Clips that were sound before, and whose files have not changed, are not read."""
-    record = user_cache_path("road-aar") / "audits" / fingerprint(str(dataset.root.resolve()), split)
-    try:
-        known = set(record.read_text().split())
-    except OSError, ValueError:
-        known = set()
-    sound = set()
+    """Return an error message for each damaged file or clip of a split, as in `audit(...).damaged`.
 
-    def faults_unless_known(clip: Clip) -> list[str]:
-        stamp = _stamp(clip)
-        faults = [] if stamp in known else _faults(clip, decode=False)
-        if stamp and not faults:
-            sound.add(stamp)
+    Clips that pass are recorded in the user's cache folder. Their images are not read again until a file changes.
+    """
+    cache_file = user_cache_path("road-aar") / "audits" / fingerprint(str(dataset.root.resolve()), split)
+    try:
+        passed_before = set(cache_file.read_text().split())
+    except OSError, ValueError:
+        passed_before = set()
+    passed_now = set()
+
+    def faults_unless_cached(clip: Clip) -> list[str]:
+        """Return the clip's error messages, skipping the check if it passed before. Record it if it passes."""
+        stat_hash = _stat_hash(clip)
+        faults = [] if stat_hash in passed_before else _find_faults(clip, decode=False)
+        if stat_hash and not faults:
+            passed_now.add(stat_hash)
         return faults
 
-    found = _on_each(faults_unless_known, dataset.listed(split), split, decode=False)
-    if sound != known:
+    faults_by_clip = _check_clips(faults_unless_cached, dataset.listed(split), split, decode=False)
+    if passed_now != passed_before:
         with suppress(UserError):  # with a read-only cache, every start reads the files
-            write_bytes(record, "\n".join(sound).encode())
-    return [fault for faults in found for fault in faults]
+            write_bytes(cache_file, "\n".join(passed_now).encode())
+    return [fault for faults in faults_by_clip for fault in faults]
 
 
 def require_disjoint(dataset: Dataset, splits: Sequence[str]) -> None:
+    """Raise `UserError` if a clip id is in more than one of these splits."""
     for first, second in combinations(splits, 2):
         if shared := sorted(set(dataset.ids(first)) & set(dataset.ids(second))):
             raise UserError(f"These clips are in both {first} and {second}: {listing(shared)}. List each once.")
 
 
-def _on_each(check: Callable[[Clip], list[str]], clips: Sequence[Clip], split: str, *, decode: bool) -> list[list[str]]:
+def _check_clips(
+    check: Callable[[Clip], list[str]], clips: Sequence[Clip], split: str, *, decode: bool
+) -> list[list[str]]:
+    """Run `check` on every clip under a progress bar, and return each clip's error messages, in order.
+
+    `decode` says that the check is CPU-bound, so it gets one thread per core.
+    """
     with progress(f"checking {split}", len(clips), "clip") as bar:
 
-        def counted(clip: Clip) -> list[str]:
+        def check_and_count(clip: Clip) -> list[str]:
+            """Return the result of `check` for the clip, and advance the progress bar."""
             faults = check(clip)
             bar.update()
             return faults
 
         if not decode:
-            return on_disk(counted, clips)
-        with ThreadPoolExecutor(resources.cores()) as pool:  # decoding releases the interpreter's lock
-            return list(pool.map(counted, clips))
+            return on_disk(check_and_count, clips)
+        with ThreadPoolExecutor(resources.cores()) as pool:  # decoding releases the GIL
+            return list(pool.map(check_and_count, clips))
 
 
-def _stamp(clip: Clip) -> str | None:
-    """A hash of the name, size and time of change of each frame and mask. A video is checked when it is opened."""
+def _stat_hash(clip: Clip) -> str | None:
+    """Return a hash of the path, size, mtime and ctime of each of the clip's frame and mask files.
+
+    Return None if a file cannot be read, or if the clip is a video, which is checked whenever it is opened.
+    """
     try:
         if not all(copy.image_paths for copy in clip.copies):
             return None
@@ -117,12 +138,17 @@ def _stamp(clip: Clip) -> str | None:
         return None
 
 
-def _faults(clip: Clip, decode: bool) -> list[str]:
+def _find_faults(clip: Clip, decode: bool) -> list[str]:
+    """Return an error message for each damaged frame, mask or video of the clip. The list is empty if all are intact.
+
+    Without `decode`, only the images that fail `_looks_whole` are decoded.
+    """
     faults = []
     try:
         paths = [path for each in (*clip.copies, clip.masks) for path in each.image_paths]
-        for video in (each for each in clip.copies if decode and not each.image_paths):
-            deque(video.stream(range(len(video)), (16, 16)), maxlen=0)
+        for copy in clip.copies:
+            if decode and not copy.image_paths:
+                deque(copy.stream(range(len(copy)), (16, 16)), maxlen=0)  # decode the video, and discard the frames
     except UserError as error:
         return [str(error)]
     for path in paths:
@@ -134,15 +160,16 @@ def _faults(clip: Clip, decode: bool) -> list[str]:
                 faults.append(str(error))
     try:
         if not faults:
-            _ = [copy.size for copy in clip.copies]
+            _ = [copy.size for copy in clip.copies]  # this raises if the first frame cannot be read
     except UserError as error:
         faults.append(str(error))
     return faults
 
 
 def _looks_whole(path: str) -> bool:
+    """Return whether a file starts and ends like a complete JPEG or PNG, without decoding it. False if unreadable."""
     try:
-        file = os.open(path, _READ_BYTES)  # with half a million files, a file object's cost shows
+        file = os.open(path, _READ_BYTES)  # Python file objects are too slow for half a million files
         try:
             start = os.read(file, 4)
             os.lseek(file, -8, os.SEEK_END)
@@ -151,4 +178,4 @@ def _looks_whole(path: str) -> bool:
             os.close(file)
     except OSError:
         return False
-    return start[:3] in _ENDS and end.endswith(_ENDS[start[:3]])
+    return start[:3] in _TRAILER_BY_MAGIC and end.endswith(_TRAILER_BY_MAGIC[start[:3]])

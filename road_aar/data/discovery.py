@@ -1,4 +1,4 @@
-"""Finding the videos and the folders of frames that a path holds."""
+"""Finding the videos and the folders of frames under a path."""
 
 import logging
 import mimetypes
@@ -12,15 +12,15 @@ from road_aar.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# A file with one of these is a video even if it does not open, so that its damage is reported.
+# A file with one of these suffixes counts as a video even if it does not open, so that its damage is reported.
 _VIDEO_SUFFIXES = {
     *(".3g2", ".3gp", ".asf", ".avi", ".dav", ".f4v", ".flv", ".h264", ".h265", ".hevc", ".264", ".265", ".ivf"),
     *(".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv"),
     *(".ts", ".vob", ".webm", ".wmv", ".y4m"),
 }
-_OTHER_IMAGES = (".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
-_HIDDEN = (".", "__MACOSX", "@eaDir")
-_FEWEST_FRAMES = 8  # above other clips, fewer images than this are photos
+_UNSUPPORTED_IMAGE_SUFFIXES = (".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+_HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir")
+_MIN_FRAMES = 8  # in a folder that also holds clips, fewer images than this are treated as photos
 
 
 def _raise(error: UserError) -> None:
@@ -30,32 +30,34 @@ def _raise(error: UserError) -> None:
 def find_clips(
     path: Path, fps: float = FPS, reader: str = "pyav", on_error: Callable[[UserError], object] = _raise
 ) -> list[Clip]:
-    """A video or a folder of frames; or all of those that a folder holds, at any depth.
+    """Return a clip for each video and each folder of frames at or under `path`, at any depth.
 
-    `on_error` is given each fault, such as a folder that cannot be read. If it returns, the search goes on.
+    After the search, `on_error` is called with each problem, such as an unreadable folder or finding nothing. By
+    default it raises. If it returns, the clips that were found are still returned.
     """
-    seen: set[Path] = set()
+    visited: set[Path] = set()
     faults: list[UserError] = []
 
-    def walk(place: Path) -> list[Clip]:
-        if place.resolve() in seen:  # links may lead in a circle
+    def walk(current: Path) -> list[Clip]:
+        """Return the clips at or under `current`, and append any errors to `faults`."""
+        if current.resolve() in visited:  # symbolic links may form a cycle
             return []
-        seen.add(place.resolve())
+        visited.add(current.resolve())
         try:
-            if not place.is_dir() or any((place / copy).is_dir() for copy in COPIES):
-                return [_clip_at(place, fps, reader)]
-            inside = sorted(each for each in place.iterdir() if not each.name.startswith(_HIDDEN))
-            below = [clip for each in inside if each.is_dir() or _is_video(each) for clip in walk(each)]
-            if _is_folder_of_frames(place, inside, below):
-                return [_clip_at(place, fps, reader)]
-            other = [each for each in inside if each.suffix.lower() in _OTHER_IMAGES]
-            if not below and len(other) >= _FEWEST_FRAMES:
+            if not current.is_dir() or any((current / copy).is_dir() for copy in COPIES):
+                return [_clip_at(current, fps, reader)]
+            entries = sorted(each for each in current.iterdir() if not each.name.startswith(_HIDDEN_PREFIXES))
+            nested_clips = [clip for each in entries if each.is_dir() or _is_video(each) for clip in walk(each)]
+            if _is_folder_of_frames(current, entries, nested_clips):
+                return [_clip_at(current, fps, reader)]
+            unsupported = [each for each in entries if each.suffix.lower() in _UNSUPPORTED_IMAGE_SUFFIXES]
+            if not nested_clips and len(unsupported) >= _MIN_FRAMES:
                 raise UserError(
-                    f"{place} holds {other[0].suffix} images, but frames must be JPEG or PNG. Convert them."
+                    f"{current} holds {unsupported[0].suffix} images, but frames must be JPEG or PNG. Convert them."
                 )
-            return below
+            return nested_clips
         except OSError as error:
-            faults.append(UserError(f"Cannot read {place}: {error.strerror}."))
+            faults.append(UserError(f"Cannot read {current}: {error.strerror}."))
         except UserError as error:
             faults.append(error)
         return []
@@ -70,29 +72,34 @@ def find_clips(
     return clips
 
 
-def _clip_at(place: Path, fps: float, reader: str) -> Clip:
-    """A clip in TACO's layout keeps the id that the split files give it."""
-    *_, town, scenario, marker, variant = ("", "", "", "", *place.resolve().parts)
+def _clip_at(path: Path, fps: float, reader: str) -> Clip:
+    """Return the clip for a video or folder. Its id is the path, or in TACO's layout the id used in the split files."""
+    *_, town, scenario, marker, variant = ("", "", "", "", *path.resolve().parts)
     if marker == "variant_scenario":
-        return Clip(f"{town}/{scenario}/{variant}", place, fps, None, reader)
-    return Clip(str(place), place, fps, None, reader, id_is_path=True)
+        return Clip(f"{town}/{scenario}/{variant}", path, fps, None, reader)
+    return Clip(str(path), path, fps, None, reader, id_is_path=True)
 
 
-def _is_folder_of_frames(place: Path, inside: list[Path], below: list[Clip]) -> bool:
-    """Images beside or above videos are thumbnails or photos."""
-    images = sum(each.suffix.lower() in (".jpg", ".jpeg", ".png") for each in inside)
-    has_videos = any(not clip.path.is_dir() for clip in below)
-    if images and below and (has_videos or images < _FEWEST_FRAMES):
-        log.info("%s: its %d images are taken for photos or thumbnails, and are passed over.", place, images)
+def _is_folder_of_frames(folder: Path, entries: list[Path], nested_clips: list[Clip]) -> bool:
+    """Return whether `folder` is itself a clip of numbered frames, given its `entries` and the clips found in it.
+
+    Its images are treated as thumbnails or photos if it also holds videos at any depth, or if it holds other clips
+    and only a few images.
+    """
+    image_count = sum(each.suffix.lower() in (".jpg", ".jpeg", ".png") for each in entries)
+    has_videos = any(not clip.path.is_dir() for clip in nested_clips)
+    if image_count and nested_clips and (has_videos or image_count < _MIN_FRAMES):
+        log.info("%s: its %d images look like photos or thumbnails, and are ignored.", folder, image_count)
         return False
-    return bool(images and Images.scan(place))
+    return bool(image_count and Images.scan(folder))
 
 
 def _is_video(path: Path) -> bool:
+    """Return whether `path` is a video, judging by its suffix or, if that is inconclusive, by its content."""
     if path.suffix.lower() in _VIDEO_SUFFIXES:
         return True
-    kind = mimetypes.guess_file_type(path)[0] or ""
-    if kind.startswith(("image/", "text/", "application/json")) and kind != "image/gif":
+    mime_type = mimetypes.guess_file_type(path)[0] or ""
+    if mime_type.startswith(("image/", "text/", "application/json")) and mime_type != "image/gif":
         return False
     from road_aar.data.readers.pyav import is_video
 

@@ -1,4 +1,4 @@
-"""Writing pictures as a video, one at a time."""
+"""Writing a stream of images as an MP4 or GIF file."""
 
 import os
 from collections.abc import Iterable
@@ -11,23 +11,27 @@ from PIL import Image
 from road_aar.errors import UserError
 from road_aar.storage.files import replacing
 
-MOVING = (".mp4", ".gif")
+MOVING = (".mp4", ".gif")  # the suffixes that `write_video` accepts
 
 
 def write_video(pictures: Iterable[Image.Image], path: Path, fps: float, comment: str = "") -> None:
-    """The pictures are RGB and of one size. A short `comment` goes into the file's metadata."""
+    """Write RGB images of one size to `path` atomically, as an MP4 or a GIF according to its suffix.
+
+    The images are consumed one at a time. A short `comment` is stored in the file's metadata.
+    """
     if path.suffix.lower() not in MOVING:
         raise UserError(f"{path.name} must end in .mp4 or .gif.")
     gif = path.suffix.lower() == ".gif"
     with replacing(path) as partial:
         _encode(pictures, partial, fps, gif, comment)
-        if gif and comment:  # FFmpeg writes none in a GIF, so its comment block goes before the closing byte
+        if gif and comment:  # FFmpeg writes no GIF comment, so insert a comment block before the trailer byte
             with partial.open("r+b") as stream:
                 stream.seek(-1, os.SEEK_END)
                 stream.write(b"!\xfe%c%s\x00;" % (len(comment), comment.encode()))
 
 
 def _encode(pictures: Iterable[Image.Image], path: Path, fps: float, gif: bool, comment: str) -> None:
+    """Encode the images to `path` with PyAV, as a GIF or else as H.264 in MP4. Odd sides are padded by a pixel."""
     import av
 
     with av.open(f"file:{path}", "w", "gif" if gif else "mp4") as container:
@@ -42,18 +46,17 @@ def _encode(pictures: Iterable[Image.Image], path: Path, fps: float, gif: bool, 
         assert isinstance(stream, av.VideoStream)
         stream.codec_context.pix_fmt = "pal8" if gif else "yuv420p"
         for number, picture in enumerate(pictures):
-            if not number:
-                stream.codec_context.width, stream.codec_context.height = (
-                    side + side % 2 for side in picture.size
-                )  # H.264 needs even sides
-            whole = picture.crop((0, 0, stream.codec_context.width, stream.codec_context.height))
+            if number == 0:
+                # H.264 needs an even width and height.
+                stream.codec_context.width, stream.codec_context.height = (side + side % 2 for side in picture.size)
+            padded = picture.crop((0, 0, stream.codec_context.width, stream.codec_context.height))
             if gif:
-                indexed = whole.quantize(method=Image.Quantize.FASTOCTREE)
-                colours = np.resize(np.array(indexed.getpalette(), np.uint8), (256, 3))
-                palette = np.insert(colours, 0, 255, 1)
+                indexed = padded.quantize(method=Image.Quantize.FASTOCTREE)
+                colors = np.resize(np.array(indexed.getpalette(), np.uint8), (256, 3))
+                palette = np.insert(colors, 0, 255, 1)
                 frame = av.VideoFrame.from_ndarray((np.asarray(indexed), palette), "pal8")
             else:
-                frame = av.VideoFrame.from_image(whole)
+                frame = av.VideoFrame.from_image(padded)
             frame.pts, frame.time_base = number, 1 / rate
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -1,4 +1,7 @@
-"""Parsing the CSV that lists a user's own clips, as people and spreadsheets save it. See docs/your-video.md."""
+"""Parsing the CSV manifest of a user's own clips, in the forms that people and spreadsheets save.
+
+docs/your-video.md describes the format.
+"""
 
 import csv
 import io
@@ -14,6 +17,7 @@ from road_aar.labels.names import class_name, class_names
 from road_aar.labels.space import NO_EGO, TACO_LABELS, LabelSpace
 from road_aar.storage.files import read_text
 
+# Each column is listed with the headings that are accepted for it, in lower case and without punctuation.
 _COLUMNS = {
     "path": ("path", "paths", "video", "file", "filename", "folder", "clip", "videopath", "filepath"),
     "split": ("split", "set", "subset"),
@@ -25,8 +29,8 @@ _COLUMNS = {
     "end": ("end", "ends", "endtime", "endsec", "endseconds", "stop"),
     "duration": ("duration", "durations", "durationsec", "durationseconds"),
 }
-# Columns that may bound a row's stretch in other units or words. Passing them over would give the whole video.
-_OTHER_BOUNDS = re.compile(
+# These headings may give a time range in other units or words. Ignoring them would silently select the whole video.
+_UNSUPPORTED_TIME_COLUMN = re.compile(
     r"(t|time|frame|clip)?(start|begin|first|from|end|stop|last|to|duration|length)"
     r"(frame|time|timestamp|stamp|ms|msec|millisecond|us|sec|second|min|minute|idx|index|no|number)*s?"
 )
@@ -35,23 +39,28 @@ _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 _EGO = {"": NO_EGO} | {
     text: n for n, road in enumerate(TACO_LABELS.ego_classes) for text in (road, f"{n}", f"{n}.0", f"{n},0")
 }
-_TITLE_ROWS = 50
+_HEADER_SEARCH_ROWS = 50
 
 
 @dataclass
 class Row:
-    number: int  # as a spreadsheet counts it
+    """One parsed row of the CSV: a clip, its split and its labels."""
+
+    number: int  # the row number, from 1, as a spreadsheet shows it
     path: str
     split: str
     activities: set[str]
     ego: int
     masks: str
     fps: float | None
-    span: tuple[float, float] | None = None  # start and end in seconds, for a stretch of the footage
+    span: tuple[float, float] | None = None  # the start and end in seconds, if the clip is part of a recording
 
 
 def read_manifest(path: Path, label_space: LabelSpace | None = None) -> list[Row]:
-    """The rows may name the classes of `label_space`, or without one, any atomic activity."""
+    """Read the CSV file that lists the clips, and return its rows.
+
+    The rows may name the classes of `label_space`, or any atomic activity if that is None.
+    """
     text = read_text(path, "CSV UTF-8")
     try:
         return parse_manifest(text, label_space or TACO_LABELS)
@@ -60,12 +69,16 @@ def read_manifest(path: Path, label_space: LabelSpace | None = None) -> list[Row
 
 
 def parse_manifest(text: str, label_space: LabelSpace = TACO_LABELS) -> list[Row]:
-    header, records = _after_header(re.sub(r'" +(?=[,;\t\r\n]|$)', '"', text))
+    """Parse the text of a CSV that lists clips, and return its rows. An invalid row raises `UserError`.
+
+    The delimiter is detected. Empty rows, repeated headers and title rows above the header are skipped.
+    """
+    header, records = _split_at_header(re.sub(r'" +(?=[,;\t\r\n]|$)', '"', text))
     rows = []
     for number, cells in records:
-        if any(cells) and _names(cells) != header:  # joined files repeat the header
+        if any(cells) and _column_names(cells) != header:  # concatenated files repeat the header
             try:
-                rows.append(_row(number, header, cells, label_space))
+                rows.append(_parse_row(number, header, cells, label_space))
             except UserError as error:
                 raise UserError(f"row {number}: {error}") from error
     if not rows:
@@ -74,6 +87,7 @@ def parse_manifest(text: str, label_space: LabelSpace = TACO_LABELS) -> list[Row
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number (from 1) and the stripped cells of each CSV row."""
     number = 0
     try:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -83,11 +97,18 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         raise UserError(f"row {number + 1}: a quote is not closed, or a cell is too long ({error}).") from error
 
 
-def _names(cells: list[str]) -> list[str]:
-    """The cells as a header: each one's column, or its own text for one that is not ours."""
+def _column_names(cells: list[str]) -> list[str]:
+    """Return the canonical column name of each header cell, such as `path` for "File name".
+
+    An unknown heading is returned in lower case, without spaces or punctuation. So is an alias whose column also
+    appears under its canonical name. Trailing empty cells are dropped.
+    """
     words = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
     names = [
-        next((name for name, known in _COLUMNS.items() if word in known and (word == name or name not in words)), word)
+        next(
+            (name for name, aliases in _COLUMNS.items() if word in aliases and (word == name or name not in words)),
+            word,
+        )
         for word in words
     ]
     while names and not names[-1]:
@@ -95,27 +116,29 @@ def _names(cells: list[str]) -> list[str]:
     return names
 
 
-def _after_header(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+def _split_at_header(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """Find the delimiter and the header row. Return the column names, and an iterator over the numbered rows below."""
     for delimiter in ",;\t":
         records = _records(text, delimiter)
         try:
-            found = (_names(cells) for _, cells in islice(records, _TITLE_ROWS))
+            found = (_column_names(cells) for _, cells in islice(records, _HEADER_SEARCH_ROWS))
             header = next((names for names in found if {"path", "split", "activities"} <= set(names)), None)
         except UserError:
             continue  # quotes do not pair up with this separator
         if header:
-            for name in (name for name in _COLUMNS if header.count(name) > 1):
-                raise UserError(f"two columns stand for {name}. Keep one.")
+            if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
+                raise UserError(f"two columns stand for {repeated[0]}. Keep one.")
             return header, records
     raise UserError("no header has the columns path, split and activities, between commas, semicolons or tabs.")
 
 
-def _row(number: int, header: list[str], cells: list[str], label_space: LabelSpace) -> Row:
+def _parse_row(number: int, header: list[str], cells: list[str], label_space: LabelSpace) -> Row:
+    """Validate the cells of one CSV row, and return them as a `Row`."""
     values = dict.fromkeys([*_COLUMNS, *header], "") | dict(zip(header, cells, strict=False))
-    if beyond := " ".join(cells[len(header) :]).strip():
+    if extra_cells := " ".join(cells[len(header) :]).strip():
         if header[-1] != "activities":
             raise UserError("it has more cells than the header. Put spaces between activities, or quotes around them.")
-        values["activities"] += f" {beyond}"
+        values["activities"] += f" {extra_cells}"
     activities = set(class_names(values["activities"], label_space.custom_classes))
     if unlisted := sorted(activities.difference(label_space.classes)):
         raise UserError(f"{unlisted[0]} is not among the classes of labels.yaml. Add it there.")
@@ -124,7 +147,7 @@ def _row(number: int, header: list[str], cells: list[str], label_space: LabelSpa
         stray = re.fullmatch(r"(?i)[ZC]\d-[ZC]\d:[CKP]\+?", cell) or cell in label_space.custom_classes
         if stray and class_name(cell, label_space.custom_classes) not in activities:
             raise UserError(f"{cell} is outside the activities column. Put spaces between a clip's activities.")
-    _refuse_other_bounds(header, values)
+    _refuse_unsupported_time_columns(header, values)
     if not values["path"]:
         raise UserError("the path is empty.")
     if values["split"].lower() not in _SPLITS:
@@ -140,16 +163,20 @@ def _row(number: int, header: list[str], cells: list[str], label_space: LabelSpa
         activities,
         _EGO[values["ego"].upper()],
         values["masks"],
-        _rate(values["fps"]) if values["fps"] else None,
-        _span(values["start"], values["end"], values["duration"] if "start" in header else ""),
+        _parse_fps(values["fps"]) if values["fps"] else None,
+        _parse_span(values["start"], values["end"], values["duration"] if "start" in header else ""),
     )
 
 
-def _refuse_other_bounds(header: list[str], values: dict[str, str]) -> None:
+def _refuse_unsupported_time_columns(header: list[str], values: dict[str, str]) -> None:
+    """Raise `UserError` if a row seems to give its time range in a column that is not read, such as `start_frame`.
+
+    Such columns are allowed if the header also has `start`, and `end` or `duration`.
+    """
     if "start" in header and {"end", "duration"} & set(header):
         return
-    for name in (name for name in header if name not in _COLUMNS and _OTHER_BOUNDS.fullmatch(name)):
-        is_length = name.startswith(("duration", "length"))  # which without a start only describes the clip
+    for name in (name for name in header if name not in _COLUMNS and _UNSUPPORTED_TIME_COLUMN.fullmatch(name)):
+        is_length = name.startswith(("duration", "length"))  # without a start, a length selects no time range
         if re.match(r"[.,]?\d", values[name]) and ("start" in header or not is_length):
             raise UserError(
                 f"the column {name} may give a stretch of the video, which only start and end do, in seconds. "
@@ -157,7 +184,8 @@ def _refuse_other_bounds(header: list[str], values: dict[str, str]) -> None:
             )
 
 
-def _rate(text: str) -> float:
+def _parse_fps(text: str) -> float:
+    """Parse a frame rate with a decimal point or comma. Raise `UserError` unless it is from 0.01 to 1000."""
     try:
         rate = float(text.replace(",", "."))
     except ValueError:
@@ -167,20 +195,26 @@ def _rate(text: str) -> float:
     return rate
 
 
-def _span(start_text: str, end_text: str, duration_text: str) -> tuple[float, float] | None:
-    """An empty start is the footage's start, and an empty end its end."""
+def _parse_span(start_text: str, end_text: str, duration_text: str) -> tuple[float, float] | None:
+    """Return a row's (start, end) in seconds, or None if its time cells are all empty.
+
+    An empty start is 0. An empty end is the start plus the duration, or infinity if that is empty too.
+    """
     if duration_text and not end_text:
-        end_text = f"{_seconds('start', start_text or '0') + _seconds('duration', duration_text):.6f}"
+        end_text = f"{_parse_seconds('start', start_text or '0') + _parse_seconds('duration', duration_text):.6f}"
     if not (start_text or end_text):
         return None
-    start, end = _seconds("start", start_text or "0"), _seconds("end", end_text) if end_text else math.inf
+    start, end = _parse_seconds("start", start_text or "0"), _parse_seconds("end", end_text) if end_text else math.inf
     if end <= start:
         raise UserError(f"end is {end_text}, which is not after the start, {start_text or 0}.")
     return start, end
 
 
-def _seconds(column: str, text: str) -> float:
-    """From seconds, m:s or h:m:s, with a decimal point or comma."""
+def _parse_seconds(column: str, text: str) -> float:
+    """Parse a time given as seconds, m:s or h:m:s, with a decimal point or comma, and return it in seconds.
+
+    `column` names the cell in error messages.
+    """
     match = re.fullmatch(r"(?:(?:(\d{1,3}):)?(\d{1,4}):)?(\d{1,7}(?:[.,]\d*)?|[.,]\d+) ?s?", text)
     if not match:
         raise UserError(f"{column} is {text[:40]!r}, but must be seconds such as 95.5, or a time such as 1:35.5.")

@@ -1,4 +1,4 @@
-"""nuScenes as it is downloaded, with the Action-slot authors' labels. See docs/data.md."""
+"""The nuScenes dataset in its download layout, with the Action-slot authors' labels. See docs/data.md."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from road_aar.data.clips import SegmentedClip
-from road_aar.data.datasets.base import Dataset, LabelFile, Labels
+from road_aar.data.datasets.base import LabelFile, Labels, TrainTestDataset
 from road_aar.data.datasets.published_files import ACTION_SLOT, fetch
 from road_aar.data.readers.base import Source
 from road_aar.data.readers.images import Images
@@ -23,12 +23,14 @@ _CITIES = ("boston", "singapore")
 _CLIP_FRAMES, _FPS = 16, 2.0
 _TEST_EVERY = 5  # lines 0, 5, 10 and so on of each label file are the test set
 _FRAME_NAME = re.compile(r"(?P<log>n\d+-[\d+-]+)__CAM_FRONT__(?P<microseconds>\d{16})\.jpg")
-_LONGEST_STEP = 0.75  # seconds. Key frames are half a second apart, so a longer step has lost one
-_COMPLETE_DOWNLOADS = (34_149, 40_157)  # the key frames of v1.0-trainval, and of that with v1.0-test
+_MAX_FRAME_GAP = 0.75  # seconds. Key frames are half a second apart, so a longer gap means that one is missing
+_COMPLETE_DOWNLOADS = (34_149, 40_157)  # the number of key frames in v1.0-trainval, without and with v1.0-test
 
 
 @dataclass
-class _Line:
+class _LabelLine:
+    """One line of a city's label file, which describes one clip."""
+
     split: str
     frame: str  # the file name of the clip's second frame
     ego: int
@@ -36,7 +38,10 @@ class _Line:
 
 
 class NuScenesClip(SegmentedClip):
-    """Some files of the one folder that holds all frames. `names` is empty if any of them is missing."""
+    """A nuScenes clip: the files `names` in the one folder that holds the frames of all clips.
+
+    If any of its frames is missing, `names` is empty and `why_missing` gives the reason.
+    """
 
     def __init__(self, clip_id: str, root: Path, names: Sequence[str], why_missing: str = "") -> None:
         super().__init__(clip_id, root / FRAMES_FOLDER, _FPS, root / _MASKS_FOLDER)
@@ -44,10 +49,12 @@ class NuScenesClip(SegmentedClip):
 
     @cached_property
     def copies(self) -> list[Source]:
+        """Return a list with the clip's one, stretched source of frames, or an empty list if frames are missing."""
         return [Images(str(self.path), self.names, self.fps).framed(stretch=True)] if self.names else []
 
     @cached_property
     def masks(self) -> Images:
+        """Return the segmentation images that exist for the clip's frames."""
         assert self.mask_folder
         names = {number: f"{Path(name).stem}.png" for number, name in self.names.items()}
         return Images(
@@ -59,27 +66,18 @@ class NuScenesClip(SegmentedClip):
         return self._why_missing
 
 
-class NuScenesDataset(Dataset):
-    """A clip's id is its city and its line in that city's label file, from 0: `boston/0`."""
+class NuScenesDataset(TrainTestDataset):
+    """The front-camera clips of nuScenes that the Action-slot authors labelled with atomic activities.
 
-    stretches_frames = True
-    has_published_ids = True
+    A clip's id is its city and its line number in that city's label file, counted from 0: `boston/0`.
+    """
+
     title = "nuScenes"
     recipe = "nuscenes"
 
     def __init__(self, root: Path, splits_folder: Path | None = None, *, skip_missing: bool = False) -> None:
         super().__init__(root, skip_missing=skip_missing)
         self.splits_folder = splits_folder
-
-    @property
-    def has_submission(self) -> bool:
-        return False
-
-    def has_split(self, split: str) -> bool:
-        return split in ("train", "test")
-
-    def has_labels(self, split: str) -> bool:
-        return self.has_split(split)
 
     def ids(self, split: str) -> list[str]:
         if not self.has_split(split):
@@ -89,6 +87,7 @@ class NuScenesDataset(Dataset):
         return ids
 
     def label_file(self, split: str) -> LabelFile:
+        """Return the names and the joint hash of both cities' label files, which are the same for every split."""
         return LabelFile.of(*self._label_paths.values())
 
     def labels(self, split: str, ids: Sequence[str]) -> Labels:
@@ -96,7 +95,11 @@ class NuScenesDataset(Dataset):
         return Labels.from_names([line.activities for line in lines], [line.ego for line in lines], self.label_space)
 
     def published_metrics(self, precisions: Mapping[str, float | None]) -> dict[str, float]:
-        """Action-slot's code averages the 52 classes that are not K+, with 0 for those that have no positive."""
+        """Return `upstream_mAP`, the mAP as Action-slot's code computes it from each class's AP.
+
+        That code averages the 52 classes that are not K+, and counts 0 for a class with no positive. The result is
+        empty if `precisions` lacks any of those classes.
+        """
         left_out = self.label_space.classes_by_agent()["K+"]
         counted = [name for name in self.label_space.classes if name not in left_out]
         if not all(name in precisions for name in counted):
@@ -104,34 +107,38 @@ class NuScenesDataset(Dataset):
         return {"upstream_mAP": sum(precisions[name] or 0.0 for name in counted) / len(counted)}
 
     def clip(self, clip_id: str) -> NuScenesClip:
-        """As in Action-slot's code: 16 frames in the order of all file names, from one before the named frame.
+        """Return the clip of 16 frames that starts one frame before the one that its label line names.
 
-        That code takes whatever files come next, even those of the next scene, and so do we from a complete
-        download. In a partial one, the next file may not be the next frame, so the times in the names must agree.
+        Action-slot's code takes whichever files come next in name order, even those of the next scene. With a
+        complete download, so does this. In a partial download the next file may not be the next frame, so the
+        timestamps in the names are checked, and a clip with a gap is returned as missing.
         """
-        named = self._lines[clip_id].frame
-        if named not in self._positions:
-            return NuScenesClip(clip_id, self.root, [], f"lacks {named}")
-        first = self._positions[named] - 1
-        names = self._frames[max(0, first) : first + _CLIP_FRAMES]
-        complete = len(self._frames) in _COMPLETE_DOWNLOADS
-        gaps = [] if complete else [pair for pair in pairwise(names) if not _are_neighbours(*pair)]
-        if first < 0 or (gaps and gaps[0][1] == named):
-            return NuScenesClip(clip_id, self.root, [], f"lacks the frame before {named}")
+        labeled_frame = self._lines[clip_id].frame
+        if labeled_frame not in self._positions:
+            return NuScenesClip(clip_id, self.root, [], f"lacks {labeled_frame}")
+        first = self._positions[labeled_frame] - 1
+        names = self._frame_names[max(0, first) : first + _CLIP_FRAMES]
+        complete = len(self._frame_names) in _COMPLETE_DOWNLOADS
+        gaps = [] if complete else [pair for pair in pairwise(names) if not _are_consecutive(*pair)]
+        if first < 0 or (gaps and gaps[0][1] == labeled_frame):
+            return NuScenesClip(clip_id, self.root, [], f"lacks the frame before {labeled_frame}")
         if gaps or len(names) < _CLIP_FRAMES:
             return NuScenesClip(clip_id, self.root, [], f"lacks the frame after {gaps[0][0] if gaps else names[-1]}")
         return NuScenesClip(clip_id, self.root, names)
 
     @cached_property
-    def _frames(self) -> list[str]:
+    def _frame_names(self) -> list[str]:
+        """Return the sorted file names of all front-camera frames on disk."""
         return sorted(filter(_FRAME_NAME.fullmatch, os.listdir(self.root / FRAMES_FOLDER)))  # noqa: PTH208
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self._frames)}
+        """Return a map from each frame's file name to its index in `_frame_names`."""
+        return {name: position for position, name in enumerate(self._frame_names)}
 
     @cached_property
     def _label_paths(self) -> dict[str, Path]:
+        """Return the path of each city's label file. Without `splits_folder`, one that `root` lacks is downloaded."""
         paths = {city: (self.splits_folder or self.root) / f"nuscenes_{city}_labels.txt" for city in _CITIES}
         if self.splits_folder and (absent := [path.name for path in paths.values() if not path.is_file()]):
             raise UserError(f"{self.splits_folder} has no {' or '.join(absent)}. Check --splits.")
@@ -140,7 +147,8 @@ class NuScenesDataset(Dataset):
         }
 
     @cached_property
-    def _lines(self) -> dict[str, _Line]:
+    def _lines(self) -> dict[str, _LabelLine]:
+        """Return the parsed lines of both label files, by clip id."""
         lines = {}
         for city, path in self._label_paths.items():
             for index, text in enumerate(read_text(path).rstrip().splitlines()):
@@ -151,16 +159,20 @@ class NuScenesDataset(Dataset):
         return lines
 
 
-def _parse_line(text: str, split: str) -> _Line:
-    """An empty line is an error, since a line's number decides its id and its split."""
+def _parse_line(text: str, split: str) -> _LabelLine:
+    """Parse a label line of the form `frame,ego,activities`, or raise `UserError`.
+
+    An empty line is an error too, because a line's number decides its clip's id and split.
+    """
     frame, ego, tokens = (cell.strip().strip('"') for cell in [*text.split(",", 2), "", ""][:3])
     if not _FRAME_NAME.fullmatch(frame) or ego not in ("1", "2", "3", "4"):
         raise UserError(f"{text[:100]!r} is not a frame's file name, the ego's road from 1 to 4, and activities.")
-    return _Line(split, frame, int(ego) - 1, class_names(tokens))
+    return _LabelLine(split, frame, int(ego) - 1, class_names(tokens))
 
 
-def _are_neighbours(earlier_name: str, later_name: str) -> bool:
+def _are_consecutive(earlier_name: str, later_name: str) -> bool:
+    """Return whether two frame files come from the same driving log, with no key frame missing between them."""
     earlier, later = _FRAME_NAME.fullmatch(earlier_name), _FRAME_NAME.fullmatch(later_name)
     assert earlier and later
     step = (int(later["microseconds"]) - int(earlier["microseconds"])) / 1e6
-    return earlier["log"] == later["log"] and step <= _LONGEST_STEP
+    return earlier["log"] == later["log"] and step <= _MAX_FRAME_GAP

@@ -1,4 +1,4 @@
-"""Telling from `--data` which kind of dataset it is."""
+"""Opening the dataset that `--data` names, after detecting its kind."""
 
 import inspect
 from collections.abc import Sequence
@@ -29,11 +29,12 @@ def open_dataset(
     kind: str | None = None,
     settings: Sequence[str] = (),
 ) -> Dataset:
-    """A CSV, the folder of TACO, nuScenes or OATS, or a plug-in's data. `fold` is for OATS, `label_release` for TACO.
+    """Return the dataset at `root`: a CSV file, the folder of TACO, nuScenes or OATS, or a plug-in's data.
 
-    `kind` is a registered name, which by default is told from `root`. `settings` are a plug-in's, as `key=value`.
+    `kind` is a registered dataset name, and by default is detected from `root`. `fold` applies only to OATS, and
+    `label_release` only to TACO. `settings` are a plug-in's options, as `key=value`.
     """
-    kind = kind or _kind_of(root)
+    kind = kind or _detect_kind(root)
     if kind == "csv" and not root.is_file():
         raise UserError(f"There is no file {root}. Check --data.")
     if kind == "oats" and not fold:
@@ -45,7 +46,7 @@ def open_dataset(
     part = find("dataset", kind, "--dataset")
     if splits_folder and "splits_folder" not in inspect.signature(part.code).parameters:
         raise UserError(f"The dataset {kind} takes no --splits. Leave it out.")
-    options = {"splits_folder": splits_folder, "fold": fold, "label_release": kind == "taco" and label_release}
+    options = {"splits_folder": splits_folder, "fold": fold, "label_release": label_release if kind == "taco" else None}
     given = {name: value for name, value in options.items() if value}
     dataset = part.bound(parse_overrides(settings))(root, skip_missing=skip_missing, **given)
     if label_release and (dataset.synthetic or kind != "taco"):
@@ -53,7 +54,8 @@ def open_dataset(
     return dataset
 
 
-def _kind_of(root: Path) -> str:
+def _detect_kind(root: Path) -> str:
+    """Return `csv`, `nuscenes`, `oats` or, failing those, `taco`, judging by the name and layout of `root`."""
     if root.is_file() or root.suffix.lower() in (".csv", ".tsv"):
         return "csv"
     if (root / FRAMES_FOLDER).is_dir():

@@ -1,4 +1,4 @@
-"""The split lists and labels that the Action-slot authors publish apart from the frames."""
+"""Downloading the split lists and labels that the Action-slot authors publish separately from the frames."""
 
 import hashlib
 from pathlib import Path
@@ -12,7 +12,9 @@ HOST = "https://raw.githubusercontent.com"
 
 
 class Release(NamedTuple):
-    folder: str  # below HOST
+    """A set of published files at one commit of a GitHub repository, with their checksums."""
+
+    folder: str  # the URL path below HOST
     checksums: dict[str, str]  # the SHA-256 of each file, by name
 
 
@@ -28,7 +30,7 @@ ACTION_SLOT = Release(
         "nuscenes_singapore_labels.txt": "d32a76fbf7ffeac40f93fa7898534b7092726b27212dfdf1b42bde6deea82a16",
     },
 )
-# By the name that --labels gives them. Each replaces some files of ACTION_SLOT.
+# The keys are the values of --labels. A release's files replace or add to those of ACTION_SLOT.
 TACO_LABEL_RELEASES = {
     "2026": Release(
         "HCIS-Lab/Action-Slot-TPAMI/e705050ca01070649212994cbedb44d3ced77970/datasets",
@@ -41,16 +43,21 @@ TACO_LABEL_RELEASES = {
 
 
 def sha256(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hex."""
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def is_published(path: Path) -> bool:
-    """Whether the file is one of any release, unchanged."""
+    """Return whether the file's name and checksum match those of a file in any known release."""
     return sha256(path) in [each.checksums.get(path.name) for each in (ACTION_SLOT, *TACO_LABEL_RELEASES.values())]
 
 
 def fetch(release: Release, name: str, root: Path) -> Path:
-    """A published file, for the dataset at `root`. It is kept in the user's cache, as datasets are often read-only."""
+    """Return the local path of the file `name` of a release, downloading it unless an intact copy is cached.
+
+    It is kept in the user's cache folder, because datasets are often read-only. `root` is the dataset's folder,
+    which the error message suggests copying the files into if the download fails.
+    """
     checksum, dataset = release.checksums[name], name.partition("_")[0]
     needed = ", ".join(each for each in release.checksums if each.startswith(dataset))
     advice = f"Copy {needed} from that address into {root}, or into a folder that you pass as --splits."

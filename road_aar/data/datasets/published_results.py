@@ -8,17 +8,22 @@ _KEYS = ("mAP", "mAP@C", "mAP@K", "mAP@P", "mAP@C+", "mAP@K+", "mAP@P+")
 
 
 class PublishedResult(NamedTuple):
+    """One method's metrics as a paper reports them, with the citation."""
+
     method: str
-    metrics: dict[str, float]  # by the keys that `evaluate` gives
+    metrics: dict[str, float]  # with the same keys as the metrics of `evaluate`
     source: str
 
 
 class Published(NamedTuple):
+    """The published results on one split, with a note on how comparable they are."""
+
     results: list[PublishedResult]
     note: str  # how they were obtained, where that limits the comparison
 
 
 def _result(method: str, source: str, *values: float) -> PublishedResult:
+    """Build a `PublishedResult` from metric values in the order of `_KEYS`. Trailing ones may be left out."""
     return PublishedResult(method, dict(zip(_KEYS, values, strict=False)), source)
 
 
@@ -35,7 +40,10 @@ TACO_VAL = Published([], "The papers report TACO's test split only. `--split tes
 
 
 def on_oats(fold: str | None) -> Published:
-    """For one fold, or for the mean of the three."""
+    """Return the published results on one OATS fold, or on the mean of the three folds if `fold` is None.
+
+    Only Action-slot has a figure for each fold. The other methods always show their mean.
+    """
     action_slot = {"s1": 0.481, "s2": 0.477, "s3": 0.488, None: 0.482}[fold]
     others = {"CSN": 0.448, "X3D, pooled": 0.314}
     suffix = ", mean of the folds" if fold else ""

@@ -1,4 +1,4 @@
-"""A dataset in TACO's layout. Nothing is read until a split is asked for."""
+"""TACO, and other datasets in its layout. No split file is read until its split is asked for."""
 
 import re
 from collections.abc import Sequence
@@ -14,15 +14,15 @@ from road_aar.data.readers.base import FPS
 from road_aar.errors import UserError, suggestion
 from road_aar.storage.files import read_record
 
-SCENE_SECONDS = 3.6  # of a synthetic clip, however many frames it has
+SCENE_SECONDS = 3.6  # the duration of a synthetic clip, however many frames it has
 _TACO_TOWN = re.compile(r"(ap|runner)_Town\w+|(non-)?interactive")
 _SPLIT_FILES = [*(name for name in ACTION_SLOT.checksums if name.startswith("taco")), taco_files.labels_name("test")]
 
 
 class TacoDataset(Dataset):
-    """Clips under `root`, with split files in `splits_folder` (by default `root`).
+    """A dataset in TACO's layout, with clips under `root` and split files in `splits_folder` (by default `root`).
 
-    `label_release` names a later release of the labels, whose files are then used in place of any others.
+    `label_release` names a later release of TACO's labels, whose files then take precedence over any others.
     """
 
     def __init__(
@@ -45,16 +45,18 @@ class TacoDataset(Dataset):
             self.title = "TACO"
 
     def has_split(self, split: str) -> bool:
-        return self._has(taco_files.ids_name(split))
+        """Return whether the split's id list is on disk or can be downloaded."""
+        return self._is_available(taco_files.ids_name(split))
 
     def has_labels(self, split: str) -> bool:
-        return self._has(taco_files.labels_name(split))
+        """Return whether the split's label file is on disk or can be downloaded."""
+        return self._is_available(taco_files.labels_name(split))
 
     def ids(self, split: str) -> list[str]:
         return taco_files.read_ids(self.split_file(taco_files.ids_name(split)))
 
     def labelled_ids(self, split: str) -> list[str]:
-        """TACO's test labels leave out 48 of the listed ids."""
+        """Return the ids of the split's clips that have labels. TACO's test labels omit 48 of the listed ids."""
         if split != "test":
             return self.ids(split)
         path = self._label_path(split)
@@ -73,11 +75,17 @@ class TacoDataset(Dataset):
         return Clip(clip_id, clip_folder(self.root, clip_id), self._fps)
 
     def published_results(self, split: str) -> Published | None:
+        """Return the papers' results for the split, or None unless it is TACO's official val or test split."""
         if not (self.has_published_ids and is_published(self.split_file(taco_files.ids_name(split)))):
             return None
         return {"test": TACO_TEST, "val": TACO_VAL}.get(split)
 
     def split_file(self, name: str) -> Path:
+        """Return the path of the id list or label file called `name`, downloading it if needed and allowed.
+
+        A file of the chosen label release comes first, then a local file, and then the official download. If there
+        is none, raise `UserError`.
+        """
         folder = self.splits_folder or self.root
         option = "--splits" if self.splits_folder else "--data"
         if not folder.is_dir():
@@ -85,9 +93,8 @@ class TacoDataset(Dataset):
         local = self._local_files(name)
         if self._release and name in self._release.checksums:
             wanted = self._release.checksums[name]
-            return next((path for path in local if sha256(path) == wanted), None) or fetch(
-                self._release, name, self.root
-            )
+            matching = next((path for path in local if sha256(path) == wanted), None)
+            return matching or fetch(self._release, name, self.root)
         if local:
             return local[0]
         if self._can_fetch(name):
@@ -98,6 +105,7 @@ class TacoDataset(Dataset):
         )
 
     def _label_path(self, split: str) -> Path:
+        """Return the path of the split's label file. Raise `UserError` if there is none."""
         if split == "test" and not self.has_labels(split):
             raise UserError(
                 "The test split has no labels. Use --split val, `submit` for the challenge, or for TACO --labels 2026."
@@ -106,34 +114,46 @@ class TacoDataset(Dataset):
 
     @cached_property
     def _fps(self) -> float:
+        """Return the clips' frame rate: the default for TACO, or one derived from a synthetic clip's frame count."""
         if not self.synthetic:
             return FPS
         return read_record(self.root / SYNTHETIC_MARKER, frames=int)["frames"] / SCENE_SECONDS
 
     @cached_property
-    def _folders(self) -> list[Path]:
-        """Where split files are looked for. A `splits_folder` of official files is completed from `root`."""
+    def _search_folders(self) -> list[Path]:
+        """Return the folders that are searched for split files, in order.
+
+        `root` is searched after `splits_folder` only if that has split files, and those in both folders are all
+        official.
+        """
         if not self.splits_folder:
             return [self.root]
-        partly_official = any(self.splits_folder.glob("taco_*.json")) and self._official(
-            [self.splits_folder, self.root]
-        )
-        return [self.splits_folder, self.root] if partly_official else [self.splits_folder]
+        both = [self.splits_folder, self.root]
+        if any(self.splits_folder.glob("taco_*.json")) and self._are_official(both):
+            return both
+        return [self.splits_folder]
 
     def _local_files(self, name: str) -> list[Path]:
-        return [folder / name for folder in self._folders if (folder / name).is_file()]
+        """Return the existing files called `name` in the folders that are searched for split files."""
+        return [folder / name for folder in self._search_folders if (folder / name).is_file()]
 
-    def _has(self, name: str) -> bool:
+    def _is_available(self, name: str) -> bool:
+        """Return whether the split file `name` is in the chosen label release, is on disk, or can be downloaded."""
         in_release = self._release is not None and name in self._release.checksums
         return in_release or bool(self._local_files(name)) or self._can_fetch(name)
 
     def _can_fetch(self, name: str) -> bool:
-        """Official files are fetched for a folder with TACO's towns, and are never mixed with a user's own."""
-        if name not in ACTION_SLOT.checksums or self.root not in self._folders:
+        """Return whether the official split file `name` may be downloaded for this dataset.
+
+        That requires TACO's town folders in `root`, and no split files of the user's own, so that the two are never
+        mixed.
+        """
+        if name not in ACTION_SLOT.checksums or self.root not in self._search_folders:
             return False
-        return self._has_towns and self._official(self._folders)
+        return self._has_towns and self._are_official(self._search_folders)
 
     @staticmethod
-    def _official(folders: Sequence[Path]) -> bool:
+    def _are_official(folders: Sequence[Path]) -> bool:
+        """Return True unless a TACO split file in these folders differs from the published ones."""
         paths = [folder / name for folder in folders for name in _SPLIT_FILES]
         return all(is_published(path) for path in paths if path.is_file())

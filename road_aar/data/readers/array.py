@@ -8,12 +8,14 @@ import numpy as np
 from PIL import Image
 
 from road_aar.data.readers.base import Source
-from road_aar.data.readers.frames import Size, cropped, fit
+from road_aar.data.readers.frames import Size, cropped, resize_frame
 from road_aar.errors import UserError
 
 
 @dataclass
 class FrameArray(Source):
+    """A source whose frames are an RGB array in memory, (frames, height, width, 3) uint8."""
+
     frames: np.ndarray
     fps: float
 
@@ -27,7 +29,8 @@ class FrameArray(Source):
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
         for position in positions:
-            yield np.asarray(fit(cropped(Image.fromarray(self.frames[position]), self.crop), size, self.stretch))
+            image = cropped(Image.fromarray(self.frames[position]), self.crop)
+            yield np.asarray(resize_frame(image, size, self.stretch))
 
     @property
     def size(self) -> Size:
@@ -35,4 +38,5 @@ class FrameArray(Source):
 
     @property
     def fingerprint(self) -> str:
+        """Return a hash of all the array's pixels."""
         return hashlib.sha256(self.frames.tobytes()).hexdigest()[:16]

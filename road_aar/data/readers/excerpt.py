@@ -1,4 +1,4 @@
-"""A stretch of a longer source, as a source of its own."""
+"""A time range of a longer source, as a source of its own."""
 
 from collections.abc import Generator, Sequence
 
@@ -11,7 +11,10 @@ from road_aar.storage.footage import Footage
 
 
 class Excerpt(Source):
-    """The frames of `whole` that appear from `start` seconds up to `end`."""
+    """A source with the frames of `whole` that start from `start` seconds up to, but not including, `end`.
+
+    Positions and times count from the excerpt's first frame.
+    """
 
     def __init__(self, whole: Source, start: float, end: float) -> None:
         self.whole = whole
@@ -31,6 +34,7 @@ class Excerpt(Source):
 
     @property
     def numbers(self) -> Sequence[int]:
+        """Return the numbers that the frames have in the whole source, so that they still match its masks."""
         return self.whole.numbers[self.first : self.after]
 
     @property
@@ -43,8 +47,10 @@ class Excerpt(Source):
 
     @property
     def footage(self) -> Footage:
+        """Return the whole source's fingerprint with this excerpt's frame range, so that overlaps can be detected."""
         return Footage(self.whole.fingerprint, self.first, self.after)
 
     @property
     def fingerprint(self) -> str:
+        """Return a hash of the whole source's fingerprint and this excerpt's frame range."""
         return fingerprint(self.footage)

@@ -17,7 +17,7 @@ from road_aar.storage.fingerprints import files_fingerprint
 
 @dataclass
 class Images(Source):
-    """The numbered images of one folder."""
+    """A source whose frames are the numbered image files of one folder. `names` maps frame numbers to file names."""
 
     folder: str
     names: dict[int, str]
@@ -25,6 +25,7 @@ class Images(Source):
 
     @classmethod
     def scan(cls, folder: Path, fps: float = FPS) -> Images:
+        """List a folder, and return its numbered images as a source. It is empty if the folder does not exist."""
         try:
             listed = os.listdir(folder)  # noqa: PTH208 (half a million Path objects take seconds)
         except FileNotFoundError, NotADirectoryError:
@@ -37,6 +38,7 @@ class Images(Source):
         return len(self.names)
 
     def path(self, number: int) -> str:
+        """Return the path of the image with this frame number, which need not equal its position."""
         return f"{self.folder}{os.sep}{self.names[number]}"
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
@@ -44,6 +46,7 @@ class Images(Source):
 
     @cached_property
     def numbers(self) -> list[int]:
+        """Return the frame numbers, in playing order."""
         return list(self.names)
 
     @property
@@ -52,10 +55,12 @@ class Images(Source):
 
     @cached_property
     def size(self) -> Size:
+        """Return the upright (height, width) of the first image."""
         return stored_size(self.path(self.numbers[0]))
 
     @cached_property
     def fingerprint(self) -> str:
+        """Return a hash of every image file's size, and of the content of the first, the middle and the last."""
         try:
             return files_fingerprint(self.image_paths)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Reading a video file with PyAV: its packets, one whole decode, and the frames of a stretch."""
+"""Low-level video reading with PyAV: listing a file's packets, and decoding all of them or a range."""
 
 from array import array
 from collections.abc import Collection, Generator, Iterator
@@ -15,44 +15,49 @@ from road_aar.data.readers.video_index import Packets
 from road_aar.errors import UserError
 from road_aar.storage.limits import MAX_VIDEO_FRAMES, require_frame_size
 
-# Playlists are left out: they would have FFmpeg open other files, or addresses.
-_CONTAINERS = (
+# Playlist formats are left out, because they would make FFmpeg open other files or URLs.
+_ALLOWED_FORMATS = (
     "asf,avi,dhav,dv,flv,gif,h264,hevc,ivf,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,ogg,yuv4mpegpipe"
 )
-_AVI_HEADER = 8  # bytes before a packet's data
-_SURE_PROBE = 50  # of 100: FFmpeg's score for a format that it knows by more than the file's name
+_AVI_CHUNK_HEADER = 8  # bytes before a packet's data
+_MIN_PROBE_SCORE = 50  # FFmpeg's score, out of 100, for a format that it recognises by more than the file's name
 
 
-def damaged(path: Path, reason: str | None) -> UserError:
+def damage_error(path: Path, reason: str | None) -> UserError:
+    """Return the error to raise for a video that is truncated, damaged or not a video at all."""
     return UserError(f"{path} is cut short, damaged or not a video ({reason}). Restore it, or leave it out.")
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """Open a video file, and yield its container and best video stream. FFmpeg's errors become a `UserError`."""
     try:
-        with av.open(f"file:{path}", container_options={"format_whitelist": _CONTAINERS}) as container:
+        with av.open(f"file:{path}", container_options={"format_whitelist": _ALLOWED_FORMATS}) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or not stream.codec_context:
                 raise UserError(f"{path} holds no video that can be decoded.")
             yield container, stream
     except av.FFmpegError as error:
-        raise damaged(path, error.strerror) from error
+        raise damage_error(path, error.strerror) from error
 
 
 def is_video(path: Path) -> bool:
-    """By its content, for a file whose name does not tell."""
+    """Return whether FFmpeg recognises the file's content as a video. Use it when the suffix is inconclusive."""
     with suppress(UserError), opened(path) as (container, _):
-        return container.probe_score >= _SURE_PROBE
+        return container.probe_score >= _MIN_PROBE_SCORE
     return False
 
 
 def video_streams(container: InputContainer) -> list[av.VideoStream]:
-    """Without cover pictures."""
+    """Return the container's video streams, leaving out attached cover pictures."""
     return [each for each in container.streams.video if not each.disposition & av.stream.Disposition.attached_pic]
 
 
 def recording_time(container: InputContainer) -> datetime | None:
-    """The clock time that the file states, without its zone. A camera whose clock was never set states none."""
+    """Return the creation time in the file's metadata, without its time zone, or None if there is none.
+
+    A date in 1990 or earlier is ignored, since it comes from a camera whose clock was never set.
+    """
     for key in ("com.apple.quicktime.creationdate", "creation_time"):
         with suppress(ValueError):
             if (time := datetime.fromisoformat(container.metadata.get(key, ""))).year > 1990:
@@ -61,30 +66,35 @@ def recording_time(container: InputContainer) -> datetime | None:
 
 
 def read_packets(path: Path, container: InputContainer, stream: av.VideoStream) -> Packets:
-    """Go through the file without decoding it."""
-    table, end, broke_off = array("d"), 0.0, False
-    kind, step = container.format.name, 1 / float(stream.guessed_rate or 25)
+    """Demux the whole file without decoding it, and return the timestamps, flags and offsets of its video packets."""
+    table, end, demux_failed = array("d"), 0.0, False
+    format_name, step = container.format.name, 1 / float(stream.guessed_rate or 25)
     # FFmpeg times an AVI file's packets by counting them, which goes wrong after lost ones. The file's index does not.
-    indexed = {each.pos + _AVI_HEADER: each.timestamp for each in stream.index_entries} if kind == "avi" else {}
+    stamp_by_offset = (
+        {each.pos + _AVI_CHUNK_HEADER: each.timestamp for each in stream.index_entries} if format_name == "avi" else {}
+    )
     try:
         for packet in (packet for packet in container.demux() if packet.size):
             end = max(end, ((packet.pts or packet.dts or 0) + (packet.duration or 0)) * float(packet.time_base or 0))
             if packet.stream_index == stream.index:
-                both = (np.nan if each is None else each for each in (packet.pts, packet.dts))
-                table.extend((*both, packet.is_keyframe, packet.is_discard, packet.is_corrupt, _offset(packet)))
+                pts_and_dts = (np.nan if each is None else each for each in (packet.pts, packet.dts))
+                table.extend((*pts_and_dts, packet.is_keyframe, packet.is_discard, packet.is_corrupt, _offset(packet)))
                 if len(table) > 6 * MAX_VIDEO_FRAMES:
                     raise UserError(f"{path} is over the limit of {MAX_VIDEO_FRAMES:,} frames. Split it.")
     except av.InvalidDataError:
-        broke_off = True
+        demux_failed = True
     if not table:
-        raise damaged(path, "it has no frames")
-    shown_at, decoded_at, is_key, is_hidden, is_suspect, offsets = np.frombuffer(table).reshape(-1, 6).T
-    # An AVI file stores only when each packet is decoded, and an MPEG program stream leaves out most other stamps.
-    stamps = decoded_at if kind == "avi" or np.isnan(shown_at).any() else shown_at
-    if len(stamps) < len(indexed) and indexed.keys() >= set(map(int, offsets)):
-        counted, stamps = stamps[-1], np.fromiter((indexed[int(each)] for each in offsets), np.float64)
-        end += (stamps[-1] - counted) * float(stream.time_base or 0)
-    missing, is_cut_short = _shortfall(container, stream, len(stamps), end, step)
+        raise damage_error(path, "it has no frames")
+    pts, dts, is_key, is_hidden, is_suspect, offsets = np.frombuffer(table).reshape(-1, 6).T
+    # An AVI file stores only decoding timestamps, and an MPEG program stream omits most presentation timestamps.
+    stamps = dts if format_name == "avi" or np.isnan(pts).any() else pts
+    if len(stamps) < len(stamp_by_offset) and stamp_by_offset.keys() >= set(map(int, offsets)):
+        last_counted_stamp, stamps = (
+            stamps[-1],
+            np.fromiter((stamp_by_offset[int(each)] for each in offsets), np.float64),
+        )
+        end += (stamps[-1] - last_counted_stamp) * float(stream.time_base or 0)
+    missing_seconds, is_cut_short = _measure_truncation(container, stream, len(stamps), end, step)
     return Packets(
         stamps * float(stream.time_base or 0),
         is_key > 0,
@@ -92,31 +102,35 @@ def read_packets(path: Path, container: InputContainer, stream: av.VideoStream) 
         is_suspect > 0,
         offsets.astype(np.int64),
         step,
-        is_broadcast=kind in ("mpegts", "mpeg"),
-        missing_seconds=missing,
-        is_cut_short=is_cut_short or broke_off,
+        is_mpeg_stream=format_name in ("mpegts", "mpeg"),
+        missing_seconds=missing_seconds,
+        is_cut_short=is_cut_short or demux_failed,
     )
 
 
-def _shortfall(
-    container: InputContainer, stream: av.VideoStream, count: int, end: float, step: float
+def _measure_truncation(
+    container: InputContainer, stream: av.VideoStream, packet_count: int, end: float, step: float
 ) -> tuple[float, bool]:
-    """By how much the packets, which reach to `end`, fall short of the stated length; and whether that means a cut."""
-    kind, stated = container.format.name, (container.duration or 0) / 1e6
-    slack = np.inf  # other files state only an estimate
-    if kind == "avi":
-        stated, slack = max(stated, stream.frames * float(stream.time_base or 0)), 1.0
-    elif kind == "matroska,webm":
-        slack = 0.05 + step
-    elif "mov" in kind and count < stream.frames:
-        slack = 0.5
-    return max(0.0, stated - end), end + slack < stated
+    """Return how many seconds of the file's stated duration are missing, and whether that means it is truncated.
+
+    `end` is the time at which the packets end, and `step` is the nominal frame interval, both in seconds.
+    """
+    format_name, stated_duration = container.format.name, (container.duration or 0) / 1e6
+    tolerance = np.inf  # formats other than those below state only an estimated duration
+    if format_name == "avi":
+        stated_duration, tolerance = max(stated_duration, stream.frames * float(stream.time_base or 0)), 1.0
+    elif format_name == "matroska,webm":
+        tolerance = 0.05 + step
+    elif "mov" in format_name and packet_count < stream.frames:
+        tolerance = 0.5
+    return max(0.0, stated_duration - end), end + tolerance < stated_duration
 
 
 def decode_all(path: Path, packets: Packets) -> tuple[list[int], list[int]]:
-    """Decode from start to end. Gives the packet of each frame, and the packets that are damaged.
+    """Decode the whole video. Return the packet number of each frame in display order, and the damaged packets'
+    numbers.
 
-    It takes one thread, since with several a decoder reports an error some packets late.
+    It uses one thread, because with several the decoder reports an error some packets late.
     """
     shown, failed = [], []
     with opened(path) as (container, stream):
@@ -132,14 +146,15 @@ def decode_all(path: Path, packets: Packets) -> tuple[list[int], list[int]]:
     return shown, failed
 
 
-def decode_stretch(
+def decode_range(
     path: Path, packets: Packets, first: int, last: int, needed: Collection[int] | None = None
 ) -> Generator[av.VideoFrame | None]:
-    """The frames of packets `first` to `last`. Each has its packet's number as its `pts`. None stands for an error.
+    """Decode packets `first` to `last` inclusive, and yield their frames, or None for a packet that fails to decode.
 
-    With `needed`, a packet that is not among those is skipped if no other frame refers to it.
+    Each frame's `pts` is the number of its packet. If `needed` is given, other packets are skipped unless they are
+    reference frames.
     """
-    with opened(path) as (container, stream), _from_packet(path, container, stream, packets, first) as (start, rest):
+    with opened(path) as (container, stream), _demux_from(path, container, stream, packets, first) as (start, rest):
         stream.codec_context.thread_type = "AUTO"
         for number, packet in chain(_numbered(rest, start, first, last + 1), [(-1, None)]):
             if needed is not None:
@@ -155,52 +170,63 @@ def decode_stretch(
 
 
 @contextmanager
-def _from_packet(
+def _demux_from(
     path: Path, container: InputContainer, stream: av.VideoStream, packets: Packets, wanted: int
 ) -> Iterator[tuple[int, Iterator[av.Packet]]]:
-    """The file's packets from `wanted` or from an earlier one, with the number of the first.
+    """Yield a packet number and an iterator over the file's packets from that number on.
 
-    Seeking goes by time stamps, which may be wrong, so its result is checked against the packets' places in the file.
+    The number is `wanted` if seeking there succeeds, and otherwise 0. Seeking relies on timestamps, which may be
+    wrong, so its result is checked against the packets' byte offsets.
     """
     if wanted <= packets.first or np.isnan(packets.stamps[wanted]) or packets.offsets[wanted] < 0:
         yield 0, container.demux(stream)
         return
-    if (rest := _seek(container, stream, packets, wanted)) is not None:
-        yield wanted, rest
+    if (remaining := _seek(container, stream, packets, wanted)) is not None:
+        yield wanted, remaining
         return
-    with opened(path) as (again, same_stream):
-        yield 0, again.demux(same_stream)
+    with opened(path) as (reopened, reopened_stream):
+        yield 0, reopened.demux(reopened_stream)
 
 
 def _seek(container: InputContainer, stream: av.VideoStream, packets: Packets, key: int) -> Iterator[av.Packet] | None:
-    early = 2 if packets.is_broadcast else 0  # seconds; these files are searched by decoding time, and not exactly
+    """Seek to the key frame in packet number `key`, and return an iterator over the packets from there on.
+
+    Return None if the seek fails, or if the byte offset cannot confirm that it reached that packet.
+    """
+    # Seeking in an MPEG stream is inexact and goes by decoding time, so aim two seconds early.
+    margin = 2 if packets.is_mpeg_stream else 0
     if (packets.offsets == packets.offsets[key]).sum() > 1:
         return None
     with suppress(av.FFmpegError):
-        container.seek(round((packets.stamps[key] - early) / float(stream.time_base or 1)), stream=stream)
-        rest = container.demux(stream)
-        packet = next((each for each in rest if _offset(each) >= packets.offsets[key]), None)
+        container.seek(round((packets.stamps[key] - margin) / float(stream.time_base or 1)), stream=stream)
+        remaining = container.demux(stream)
+        packet = next((each for each in remaining if _offset(each) >= packets.offsets[key]), None)
         if packet is not None and _offset(packet) == packets.offsets[key] and packet.is_keyframe:
-            return chain([packet], rest)
+            return chain([packet], remaining)
     return None
 
 
-def _numbered(source: Iterator[av.Packet], number: int, first: int, after: int) -> Iterator[tuple[int, av.Packet]]:
-    """Packets `first` up to `after`, of a `source` that starts at `number`. The number replaces their time stamps."""
+def _numbered(source: Iterator[av.Packet], number: int, first: int, stop: int) -> Iterator[tuple[int, av.Packet]]:
+    """Yield (number, packet) for the non-empty packets from `first` up to, but not including, `stop`.
+
+    `number` is the number of the first packet in `source`. Each packet's `pts` is overwritten with its number, so
+    that a decoded frame can be traced to its packet.
+    """
     for packet in (packet for packet in source if packet.size):
         if number >= first:
             packet.pts, packet.dts = number, None
             yield number, packet
         number += 1
-        if number == after:
+        if number == stop:
             return
 
 
 def _offset(packet: av.Packet) -> int:
+    """Return the packet's byte offset in the file, or -1 if it is unknown."""
     return -1 if packet.pos is None else packet.pos
 
 
 def display_matrix(frame: av.VideoFrame) -> np.ndarray:
-    """How a player turns and mirrors the frame: a point (x, y) goes to (x, y) @ matrix."""
+    """Return the (2, 2) matrix by which a player rotates and mirrors the frame: (x, y) goes to (x, y) @ matrix."""
     stored = frame.side_data.get("DISPLAYMATRIX")
     return np.eye(2) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2] / 2**16

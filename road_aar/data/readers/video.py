@@ -1,8 +1,8 @@
-"""A video file as a source of frames: those of one plain decode from start to end, as a player shows them.
+"""A video file as a source of frames. The frames are those that a sequential decode of the whole file gives.
 
-Three shortcuts save time. The index is predicted from the packets where the codec allows; decoding starts at a key
-frame; and H.264 frames that nothing needs are skipped. Every decoded frame is checked against the index. At the
-first surprise, the file is decoded whole to learn the truth.
+Three shortcuts save time. The frame index is predicted from the packets where the codec allows it, decoding starts
+at a key frame, and H.264 frames that nothing needs are skipped. Every decoded frame is checked against the index. At
+the first mismatch, the whole file is decoded to build the true index.
 """
 
 import logging
@@ -18,7 +18,7 @@ from PIL import Image
 
 from road_aar.data.readers import decord, pyav
 from road_aar.data.readers.base import READERS, Source, positions_at
-from road_aar.data.readers.frames import Size, cropped, fit
+from road_aar.data.readers.frames import Size, cropped, resize_frame
 from road_aar.data.readers.video_index import VideoIndex, decoded_index, predicted_index
 from road_aar.errors import DamagedVideo, UserError, suggestion
 from road_aar.storage.fingerprints import file_fingerprint
@@ -29,12 +29,16 @@ log = logging.getLogger(__name__)
 _ONE_FRAME_PER_PACKET = ("h264", "hevc", "av1", "vp9", "mjpeg", "prores", "dnxhd", "ffv1", "rawvideo")
 
 
-class _Surprise(Exception):
-    """The decoder gave an error, or another frame than the index has next."""
+class _IndexMismatch(Exception):
+    """Raised when the decoder reports an error, or returns a different frame from the one that the index expects."""
 
 
 class Video(Source):
-    """A damaged video opens, and lists its `lost` stretches. Reading a frame from one raises `DamagedVideo`."""
+    """A source that decodes its frames from a video file, with PyAV or decord.
+
+    A damaged video can still be opened, and `lost` lists its damaged time ranges. Reading a frame in one of them
+    raises `DamagedVideo`.
+    """
 
     def __init__(self, path: Path, reader: str = "pyav") -> None:
         if reader not in READERS:
@@ -44,22 +48,22 @@ class Video(Source):
             codec = stream.codec_context
             require_frame_size(path, codec.height, codec.width)
             if len(streams := pyav.video_streams(container)) > 1:
-                taken = f"stream {stream.index}, of {codec.height}x{codec.width} pixels"
-                log.warning("%s has %d video streams. This reads %s.", path, len(streams), taken)
+                chosen = f"stream {stream.index}, of {codec.height}x{codec.width} pixels"
+                log.warning("%s has %d video streams. This reads %s.", path, len(streams), chosen)
             self._codec, may_reorder = codec.codec.canonical_name, codec.has_b_frames
             self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
             self._recorded = pyav.recording_time(container)
             self._packets = packets = pyav.read_packets(path, container, stream)
         self._index = predicted_index(packets)
         self._stamps_reorder = bool((np.diff(self._index.packets) < 0).any())
-        is_whole = packets.is_key.any() and not packets.is_suspect.any() and not packets.is_cut_short
-        # Where the container skips a damaged part in silence, that looks like a pause until it is decoded.
-        is_whole = is_whole and not self._index.has_pause
-        # If the codec may reorder frames and the stamps never do, they may be those of decoding.
-        if not is_whole or self._codec not in _ONE_FRAME_PER_PACKET or (may_reorder and not self._stamps_reorder):
+        looks_intact = packets.is_key.any() and not packets.is_suspect.any() and not packets.is_cut_short
+        # If the demuxer silently skips a damaged part, only decoding can tell the gap from a pause in the recording.
+        looks_intact = looks_intact and not self._index.has_pause
+        # If the codec can reorder frames but the timestamps never do, they may be decoding times, not display times.
+        if not looks_intact or self._codec not in _ONE_FRAME_PER_PACKET or (may_reorder and not self._stamps_reorder):
             self._index = self._decoded_index
         if not len(self):
-            raise pyav.damaged(path, "no frame can be decoded")
+            raise pyav.damage_error(path, "no frame can be decoded")
         if self.times[-1] > MAX_VIDEO_SECONDS:
             raise UserError(f"{path} is over the limit of {MAX_VIDEO_SECONDS // 3600} hours. Split it.")
         self.fps = len(self) / self.times[-1]
@@ -80,6 +84,7 @@ class Video(Source):
         return self._recorded
 
     def find_all_damage(self) -> None:
+        """Decode the whole video, unless that was already done, so that `lost` lists every damaged time range."""
         self._index = self._decoded_index
 
     def require_whole(self, start: float = 0, end: float = np.inf) -> None:
@@ -88,7 +93,7 @@ class Video(Source):
 
     @cached_property
     def size(self) -> Size:
-        height, width, matrix = self._first_frame
+        height, width, matrix = self._first_frame_geometry
         return (width, height) if _swaps_axes(matrix) else (height, width)
 
     @cached_property
@@ -96,10 +101,11 @@ class Video(Source):
         return file_fingerprint(self.path)
 
     def stream(self, positions: Sequence[int], size: Size) -> Generator[np.ndarray]:
-        with closing(self._with_pyav(positions) if self.reader == "pyav" else self._with_decord(positions)) as frames:
+        read = self._read_with_pyav if self.reader == "pyav" else self._read_with_decord
+        with closing(read(positions)) as frames:
             for frame in frames:
                 image = cropped(Image.fromarray(frame), self.crop)
-                yield np.asarray(fit(image, size, self.stretch, pixel_aspect=self.pixel_aspect))
+                yield np.asarray(resize_frame(image, size, self.stretch, pixel_aspect=self.pixel_aspect))
 
     @property
     def pixel_aspect(self) -> float:
@@ -107,88 +113,111 @@ class Video(Source):
 
     @property
     def _is_sideways(self) -> bool:
-        return _swaps_axes(self._first_frame[2])
+        """Return whether the frames are stored a quarter turn from upright, which swaps their width and height."""
+        return _swaps_axes(self._first_frame_geometry[2])
 
     @cached_property
     def _decoded_index(self) -> VideoIndex:
+        """Return the true frame index, which is built on first use by decoding the whole file."""
         return decoded_index(self._packets, *pyav.decode_all(self.path, self._packets))
 
     @cached_property
-    def _first_frame(self) -> tuple[int, int, np.ndarray]:
-        """Its stored height and width, and its display matrix, which players apply to the whole video."""
+    def _first_frame_geometry(self) -> tuple[int, int, np.ndarray]:
+        """Return the first frame's stored height, width and display matrix, which players apply to every frame."""
         last = int(self._index.packets[0])
-        with closing(pyav.decode_stretch(self.path, self._packets, self._start(self._index, 0)[0], last)) as frames:
+        first, _ = self._key_frame_before(self._index, 0)
+        with closing(pyav.decode_range(self.path, self._packets, first, last)) as frames:
             if frame := next(filter(None, frames), None):
                 return frame.height, frame.width, pyav.display_matrix(frame)
-        raise pyav.damaged(self.path, "its first frame cannot be decoded")
+        raise pyav.damage_error(self.path, "its first frame cannot be decoded")
 
-    def _with_decord(self, positions: Sequence[int]) -> Generator[np.ndarray]:
-        """decord trusts the time stamps, and does not mirror."""
+    def _read_with_decord(self, positions: Sequence[int]) -> Generator[np.ndarray]:
+        """Return a generator of the upright RGB frames at `positions`, at their stored size, decoded by decord.
+
+        decord trusts the timestamps and does not mirror frames. A video that is damaged, is mirrored, or has
+        timestamps out of order therefore raises `UserError`.
+        """
         stamps = self._packets.stamps[self._index.packets]
-        if self.lost or not (np.diff(stamps) > 0).all() or np.linalg.det(self._first_frame[2]) < 0:
+        if self.lost or not (np.diff(stamps) > 0).all() or np.linalg.det(self._first_frame_geometry[2]) < 0:
             raise decord.cannot_read(self.path)
         return decord.read_frames(self.path, positions, len(self))
 
-    def _with_pyav(self, positions: Sequence[int]) -> Generator[np.ndarray]:
+    def _read_with_pyav(self, positions: Sequence[int]) -> Generator[np.ndarray]:
+        """Yield the upright RGB frames at ascending `positions`, at their stored size, decoded by PyAV.
+
+        It tries the shortcuts first. After a mismatch, it decodes the remaining frames without them, using the true
+        index.
+        """
         done = 0
         try:
             for frame in self._decode(self._index, positions, shortcuts=True):
                 done += 1
                 yield frame
-        except _Surprise:
-            truth, rest = self._decoded_index, np.array(positions[done:])
-            if len(truth.packets) != len(self):  # take what a player shows at those times
-                rest = positions_at(truth.times, self.times[rest])
+        except _IndexMismatch:
+            true_index, remaining = self._decoded_index, np.array(positions[done:])
+            if len(true_index.packets) != len(self):  # the positions have shifted, so match frames by time
+                remaining = positions_at(true_index.times, self.times[remaining])
             try:
-                yield from self._decode(truth, rest.tolist(), shortcuts=False)
-            except _Surprise:
-                raise pyav.damaged(self.path, "it decodes differently each time") from None
+                yield from self._decode(true_index, remaining.tolist(), shortcuts=False)
+            except _IndexMismatch:
+                raise pyav.damage_error(self.path, "it decodes differently each time") from None
 
     def _decode(self, index: VideoIndex, positions: Sequence[int], *, shortcuts: bool) -> Generator[np.ndarray]:
-        """Upright RGB frames. Each sound part of the video is decoded on its own, so the decoder meets no damage."""
+        """Yield the upright RGB frames at ascending `positions`, or raise `_IndexMismatch` if they contradict `index`.
+
+        With `shortcuts`, decoding starts at a key frame and may skip frames; otherwise it starts at the beginning.
+        Each undamaged part of the video is decoded separately, so that the shortcuts never run into known damage. A
+        position in a damaged part raises `DamagedVideo`.
+        """
         if index.is_lost[list(positions)].any():
             raise DamagedVideo(self.path, index.lost)
         lost_before = index.is_lost.cumsum()
         for _, part in groupby(positions, lambda position: lost_before[position]):
-            left = list(part)[::-1]
-            first, expected = self._start(index, left[-1]) if shortcuts else (self._packets.first, 0)
-            skips = shortcuts and self._codec == "h264" and self._stamps_reorder
-            needed = set(index.packets[left].tolist()) if skips else None
-            last = int(index.packets[expected : left[0] + 1].max())
-            with closing(pyav.decode_stretch(self.path, self._packets, first, last, needed)) as frames:
+            pending = list(part)[::-1]  # reversed, so that the next wanted position is the last item
+            first_packet, expected = (
+                self._key_frame_before(index, pending[-1]) if shortcuts else (self._packets.first, 0)
+            )
+            skips_frames = shortcuts and self._codec == "h264" and self._stamps_reorder
+            needed = set(index.packets[pending].tolist()) if skips_frames else None
+            last_packet = int(index.packets[expected : pending[0] + 1].max())
+            with closing(pyav.decode_range(self.path, self._packets, first_packet, last_packet, needed)) as frames:
                 for frame in frames:
                     if frame is None or frame.is_corrupt:
                         if shortcuts:
-                            raise _Surprise
+                            raise _IndexMismatch
                         if frame is None:
-                            continue  # it is known, and no wanted frame depends on it
-                    if index.packets[expected] == first != frame.pts:
-                        continue  # decoded after the key frame, but shown before it
-                    while skips and index.packets[expected] != frame.pts and expected < left[-1]:
+                            continue  # the index knows this error, and no wanted frame depends on it
+                    if index.packets[expected] == first_packet != frame.pts:
+                        continue  # this frame is decoded after the key frame, but shown before it
+                    while skips_frames and index.packets[expected] != frame.pts and expected < pending[-1]:
                         expected += 1
                     if index.packets[expected] != frame.pts:
-                        raise _Surprise
-                    while left and left[-1] == expected:
-                        left.pop()
-                        yield _upright(frame.to_ndarray(format="rgb24"), self._first_frame[2])
-                    if not left:
+                        raise _IndexMismatch
+                    while pending and pending[-1] == expected:
+                        pending.pop()
+                        yield _upright(frame.to_ndarray(format="rgb24"), self._first_frame_geometry[2])
+                    if not pending:
                         break
                     expected += 1
-            if left:
-                raise _Surprise
+            if pending:
+                raise _IndexMismatch
 
-    def _start(self, index: VideoIndex, position: int) -> tuple[int, int]:
-        """The packet and the position of the last key frame up to `position`, or else the file's start."""
+    def _key_frame_before(self, index: VideoIndex, position: int) -> tuple[int, int]:
+        """Return the packet number and the position of the last key frame at or before `position`.
+
+        If there is none, return the first decodable packet and position 0.
+        """
         keys = np.flatnonzero(self._packets.is_key[index.packets[: position + 1]])
         return (int(index.packets[keys[-1]]), int(keys[-1])) if len(keys) else (self._packets.first, 0)
 
 
 def _swaps_axes(matrix: np.ndarray) -> bool:
+    """Return whether a display matrix turns the frame by about a quarter turn, which swaps its width and height."""
     return bool(abs(matrix[0, 1]) > abs(matrix[0, 0]))
 
 
 def _upright(frame: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Apply a display matrix, to the nearest quarter turn."""
+    """Return the frame rotated and mirrored by its display matrix, rounded to the nearest quarter turn."""
     if _swaps_axes(matrix):
         frame, matrix = frame.swapaxes(0, 1), matrix[::-1]
     return frame[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1]
