@@ -1,4 +1,7 @@
-"""Agreement between the processes of `torchrun` or `accelerate launch`. One process needs no torch here."""
+"""Coordinates the processes (ranks) that `torchrun` or `accelerate launch` starts.
+
+In a single-process run, only `process_group` imports torch.
+"""
 
 import multiprocessing
 import os
@@ -16,40 +19,44 @@ if TYPE_CHECKING:
     from accelerate import PartialState
 
 
-# Under MPI, Accelerate would join separate jobs into one.
+# These values hide MPI from Accelerate, which would otherwise join separate jobs into one process group.
 _WITHOUT_MPI = dict.fromkeys(("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"), "1")
 
 
 def count() -> int:
+    """Return the number of processes in this job (the world size), which is 1 without a launcher."""
     return int(os.environ.get("WORLD_SIZE", "1")) if "LOCAL_RANK" in os.environ else 1
 
 
 def rank() -> int:
+    """Return this process's global rank, which is 0 in a single-process run."""
     return int(os.environ["RANK"]) if count() > 1 else 0
 
 
 def is_main() -> bool:
+    """Return whether this process has rank 0."""
     return rank() == 0
 
 
 @cache
 def process_group() -> PartialState:
-    """This process's device and process group. One process alone needs it only for Accelerate's trackers.
+    """Join the process group on the first call, and return Accelerate's state, which also holds this rank's device.
 
-    It is not an `Accelerator`, whose precision and sharding are settings of the whole program, which may be a user's.
+    A single-process run needs this only for Accelerate's trackers. The result is a `PartialState` rather than an
+    `Accelerator`, because an `Accelerator` sets precision and sharding for the whole program, which may be a user's.
     """
     import torch
     from accelerate import PartialState
     from accelerate.utils import check_cuda_p2p_ib_support, patch_environment
 
     cuda = torch.cuda.is_available()
-    if cuda and (gpus := torch.cuda.device_count()) < (local := resources.on_this_machine()):
-        raise UserError(f"{local} processes cannot share {gpus} GPUs. Start one process for each GPU.")
+    if cuda and (gpus := torch.cuda.device_count()) < (local_processes := resources.local_process_count()):
+        raise UserError(f"{local_processes} processes cannot share {gpus} GPUs. Start one process for each GPU.")
     if cuda and not check_cuda_p2p_ib_support():
         # Accelerate refuses to start on some RTX 4000 set-ups without these, and only its own launcher sets them.
         for name in ("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE"):
             os.environ.setdefault(name, "1")
-    # The others wait while the main process audits a dataset or downloads weights.
+    # The timeout is long because the other ranks wait while rank 0 audits a dataset or downloads weights.
     with patch_environment(**_WITHOUT_MPI, ACCELERATE_USE_DEEPSPEED="false"):
         if count() == 1:
             return PartialState(cpu=not cuda)
@@ -63,7 +70,10 @@ def destroy_process_group() -> None:
 
 
 def on_each[T](work: Callable[[], T]) -> list[T]:
-    """Run `work` in every process and give each all the results. A `UserError` in one is raised in all."""
+    """Run `work` on every rank, and return the list of all ranks' results, in rank order, on every rank.
+
+    All ranks must call this together. If `work` raises a `UserError` on any rank, it is raised on all of them.
+    """
     if count() == 1:
         return [work()]
     from accelerate.utils import gather_object
@@ -83,25 +93,31 @@ def on_each[T](work: Callable[[], T]) -> list[T]:
 
 
 def on_main[T](work: Callable[[], T]) -> T:
-    """Run `work` in the main process alone; the others wait for its result."""
+    """Run `work` on rank 0 only, and return its result on every rank. All ranks must call this together."""
     return cast(T, on_each(lambda: work() if is_main() else None)[0])
 
 
 def main_first[T](work: Callable[[], T]) -> T:
-    """Run `work` in the main process and then in the others, so that only one downloads. Each keeps its result."""
+    """Run `work` on rank 0 first and then on the other ranks, and return this rank's own result.
+
+    Use it for work that downloads a file, so that the other ranks find the file already there.
+    """
     results: list[T] = []
     on_main(lambda: results.append(work()))
     return results[0] if results else work()
 
 
 def follow_parent() -> None:
-    """In a worker: leave Ctrl-C and SIGTERM to the parent, and end when the parent does, even if it is killed."""
+    """Make this worker process ignore Ctrl-C and SIGTERM, and exit when its parent ends, even if the parent is killed.
+
+    Use it as the initializer of a process pool. The parent is then the only process that handles the signals.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
-    def watch() -> None:
+    def exit_when_parent_ends() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_when_parent_ends, daemon=True).start()

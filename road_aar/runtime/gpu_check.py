@@ -1,4 +1,7 @@
-"""Refusing to fall back to the CPU on a machine whose GPU torch cannot use. Training would take weeks, unnoticed."""
+"""Refuses to fall back to the CPU on a machine whose GPU torch cannot use.
+
+After a silent fallback, training would take weeks and the user might not notice why.
+"""
 
 import os
 import shutil
@@ -15,7 +18,10 @@ _OTHER_BUILD = "install a build of torch that suits it, from pytorch.org/get-sta
 
 @cache
 def require_usable_gpu() -> None:
-    """Passes where there is no NVIDIA GPU, or where the user or a scheduler has hidden all of them."""
+    """Raise `UserError` if the machine has an NVIDIA GPU that torch cannot run on.
+
+    The check passes if there is no such GPU, or if the user or a scheduler has hidden all GPUs.
+    """
     if torch.cuda.is_available():
         try:
             torch.ones(1, device="cuda").add_(1).item()
@@ -34,7 +40,7 @@ def require_usable_gpu() -> None:
 
 
 def _listed_gpu() -> str:
-    """The first GPU's name and driver version, or nothing."""
+    """Return the name and driver version of the first GPU that `nvidia-smi` lists, or an empty string."""
     if not (program := shutil.which("nvidia-smi")):
         return ""
     query = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]

@@ -1,4 +1,4 @@
-"""Counting the memory that tensors take. Fake tensors count like real ones, and need none."""
+"""Measures the peak memory of tensors. It also works with fake tensors, which allocate no real memory."""
 
 import weakref
 from typing import Any
@@ -9,7 +9,10 @@ from torch.utils._pytree import tree_leaves
 
 
 class PeakMemory(TorchDispatchMode):
-    """`peak` is the most bytes that the results of operations in this context held at one time."""
+    """A context manager that tracks the memory of the tensors that torch operations return inside it.
+
+    `held` is the number of bytes that are alive now, and `peak` is the largest value that `held` has reached.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -17,6 +20,7 @@ class PeakMemory(TorchDispatchMode):
         self.held = self.peak = 0
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Run one torch operation, add its results' new storages to the count, and return its result."""
         result = function(*args, **(kwargs or {}))
         for storage in (leaf.untyped_storage() for leaf in tree_leaves(result) if torch.is_tensor(leaf)):
             if id(storage) not in self.sizes:
@@ -27,4 +31,5 @@ class PeakMemory(TorchDispatchMode):
         return result
 
     def _release(self, key: int) -> None:
+        """Subtract a freed storage from the count. `key` is the storage's `id`."""
         self.held -= self.sizes.pop(key)

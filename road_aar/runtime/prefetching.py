@@ -1,7 +1,7 @@
-"""Reading batches ahead of the model, in threads.
+"""Reads batches in background threads, ahead of the model that consumes them.
 
-Decoding releases the interpreter's lock, so threads use all cores. Unlike worker processes, they need no shared
-memory, and no main guard in the user's script.
+Decoding releases the GIL, so threads can use all cores. Unlike worker processes, they need no shared memory and no
+`if __name__ == "__main__"` guard in the user's script.
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence, Sized
@@ -17,15 +17,16 @@ from road_aar.runtime import distributed, resources
 from road_aar.runtime.progress import progress
 
 MAX_WORKERS = 12
-_MEMORY_SHARE = 1 / 8  # the most that the items which wait for the model may take
+_MEMORY_SHARE = 1 / 8  # prefetched items may take at most this share of the process's memory
 
 
 def load_ahead[Key, Item](
     read: Callable[[Key], Item], keys: Iterable[Key], device: torch.device, item_bytes: int
 ) -> Generator[Item]:
-    """Yield `read(key)` for each key, in order. An item takes about `item_bytes` of memory.
+    """Yield `read(key)` for each key, in order, while background threads read the next few items.
 
-    For a GPU, the tensors in each item are pinned, so that they can be copied without blocking.
+    `item_bytes` is the approximate size of one item, and limits the number of threads. For a GPU, the tensors in
+    each item are pinned, so that they can be copied without blocking.
     """
 
     def read_and_pin(key: Key) -> Item:
@@ -48,21 +49,28 @@ def in_turns[Block: Sized, Item, Result](
     item_bytes: int,
     description: str,
 ) -> Generator[tuple[Block, Result]]:
-    """Yield each block of clips with its result, in order, in every process. Processes take the blocks in turns."""
-    own = blocks[distributed.rank() :: distributed.count()]
+    """Read and score blocks of clips across all ranks, and yield `(block, result)` in order on every rank.
+
+    The blocks are dealt to the ranks round-robin. Each rank prefetches its blocks with `read` and passes them to
+    `score`, and the results are gathered after each round. `description` labels the progress bar.
+    """
+    local_blocks = blocks[distributed.rank() :: distributed.count()]
     with (
-        closing(load_ahead(read, own, device, item_bytes)) as items,
+        closing(load_ahead(read, local_blocks, device, item_bytes)) as items,
         progress(description, sum(map(len, blocks)), "clip") as bar,
     ):
-        results = map(score, own, items, strict=True)
-        for turn in batched(blocks, distributed.count(), strict=False):
-            for block, result in zip(turn, distributed.on_each(lambda: next(results, None)), strict=False):
+        results = map(score, local_blocks, items, strict=True)
+        for round_blocks in batched(blocks, distributed.count(), strict=False):
+            for block, result in zip(round_blocks, distributed.on_each(lambda: next(results, None)), strict=False):
                 bar.update(len(block))
                 yield block, cast(Result, result)
 
 
 def worker_count(device: torch.device, item_bytes: int) -> int:
-    """How many threads read. A model on the CPU wants nearly all cores itself; one on a GPU needs them to be fed."""
+    """Return how many reader threads to use for items of about `item_bytes` each, given the cores and the memory.
+
+    A model on the CPU needs nearly all cores for itself, whereas a model on a GPU needs them to decode its input.
+    """
     cores = resources.cores()
     wanted = cores // 8 if device.type == "cpu" else cores - 1
     # A worker holds up to three copies of its item: the decoded frames, the stacked ones and the pinned ones.

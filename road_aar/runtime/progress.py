@@ -1,4 +1,4 @@
-"""Progress, with the time left."""
+"""Progress bars that show the remaining time, on a terminal or in a log file."""
 
 import sys
 from collections.abc import Callable
@@ -9,35 +9,45 @@ from tqdm import tqdm
 from road_aar.runtime import distributed
 
 
-class _Lines(tqdm):
-    """For a log file, where a bar cannot be redrawn: a line of its own each time."""
+class _LogFileProgress(tqdm):
+    """A progress bar for log files, where a bar cannot be redrawn. It prints each update on a new line."""
 
     @staticmethod
     def status_printer(file: TextIO) -> Callable[[str], None]:  # type: ignore[override]
-        return lambda text: print(text, file=file, flush=True) if text else None
+        """Return the function that tqdm calls to show a status. It prints each non-empty status as a line."""
+
+        def print_line(text: str) -> None:
+            if text:
+                print(text, file=file, flush=True)
+
+        return print_line
 
     def clear(self, nolock: bool = False) -> None:
-        pass
+        """Do nothing, because a line in a log file cannot be erased."""
 
     def close(self) -> None:
+        """Stop printing updates, without writing a final line."""
         self.disable = True
 
 
 def progress(description: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """On stderr, from the main process: a bar on a terminal, and otherwise two lines a minute."""
-    live = sys.stderr.isatty()
-    return (tqdm if live else _Lines)(
+    """Return a tqdm progress bar that starts at `done` out of `total`. Only rank 0 shows it, on stderr.
+
+    If stderr is not a terminal, it prints at most two plain lines a minute instead of drawing a bar.
+    """
+    is_terminal = sys.stderr.isatty()
+    return (tqdm if is_terminal else _LogFileProgress)(
         desc=description,
         total=total,
         initial=done,
         unit=unit,
         disable=not distributed.is_main(),
         leave=False,
-        dynamic_ncols=live,
-        position=None if live else 0,
-        bar_format=None if live else "{desc}: {n}/{total} {unit}s, {remaining} left",
+        dynamic_ncols=is_terminal,
+        position=None if is_terminal else 0,
+        bar_format=None if is_terminal else "{desc}: {n}/{total} {unit}s, {remaining} left",
         smoothing=0,
         miniters=1,
-        delay=0.5 if live else 10,
-        mininterval=0.2 if live else 30,
+        delay=0.5 if is_terminal else 10,
+        mininterval=0.2 if is_terminal else 30,
     )

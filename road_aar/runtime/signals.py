@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the work in hand can be saved."""
+"""Defers Ctrl-C and SIGTERM until the current work can be saved."""
 
 import signal
 import threading
@@ -11,31 +11,42 @@ from road_aar.runtime import distributed
 
 @contextmanager
 def handled_by(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
-    """Only the main thread can take signals."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, handler) for number in numbers}
+    """Install `handler` for SIGINT and SIGTERM inside the `with` block, and restore the previous handlers after it.
+
+    Outside the main thread this does nothing, because only the main thread can handle signals.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous_handlers = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
+        for number, previous in previous_handlers.items():
+            signal.signal(number, previous)
 
 
 @contextmanager
 def put_off() -> Iterator[Callable[[], None]]:
-    """Gives a check, which all processes call together. Once any has had a signal, it raises `KeyboardInterrupt`."""
+    """Defer Ctrl-C and SIGTERM inside the `with` block, and yield a function that checks whether one has arrived.
+
+    All ranks must call that function together. It raises `KeyboardInterrupt` on every rank once any rank has
+    received a signal, and it is called once more when the block ends. In a single-process run, a second Ctrl-C exits
+    at once.
+    """
     received: list[int] = []
 
-    def note(number: int, _: FrameType | None) -> None:
-        # A launcher passes Ctrl-C on, so only a lone process can tell that a second one is meant.
+    def record_signal(number: int, _: FrameType | None) -> None:
+        # A launcher forwards Ctrl-C to its ranks, so they can receive one key press twice. Only in a single-process
+        # run does a second SIGINT mean that the user pressed Ctrl-C again.
         if received and number == signal.SIGINT and distributed.count() == 1:
             raise SystemExit(130)
         received.append(number)
 
-    def check() -> None:
+    def raise_if_interrupted() -> None:
         if any(distributed.on_each(lambda: bool(received))):
             raise KeyboardInterrupt
 
-    with handled_by(note):
-        yield check
-        check()
+    with handled_by(record_signal):
+        yield raise_if_interrupted
+        raise_if_interrupted()
