@@ -1,1 +1,1 @@
-"""Augmentations. They change a batch in place, on the training device."""
+"""Video augmentations, which modify a batch in place on the training device."""

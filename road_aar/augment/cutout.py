@@ -7,21 +7,23 @@ from torch import Tensor
 
 from road_aar.augment.targets import Targets
 
-GREY = 115  # about every backbone's mean, which normalisation turns into Cutout's zero
+GREY = 115  # close to the backbones' mean pixel value, so normalisation turns it into the zero that Cutout uses
 
 
-def cutout(frames: Tensor, targets: Targets, clip: int, share: float, rng: np.random.Generator) -> None:
-    """Cover one square in all frames of one clip of (B, T, H, W, 3), and leave it out of the background loss.
+def cutout(frames: Tensor, targets: Targets, row: int, relative_size: float, rng: np.random.Generator) -> None:
+    """Paint one grey square over all frames of a clip, in place, and exclude the square from the background loss.
 
-    Its side is `share` of the height. As in the original, its centre is anywhere, so it may overhang the edge.
+    `frames` is the batch, (B, T, H, W, 3), and `row` is the clip's index in it. The square's side is `relative_size`
+    times the frame height. As in the original Cutout, its centre can be anywhere, so it may overhang the edge.
     """
     height, width = frames.shape[2:4]
-    side = round(share * height)
+    side = round(relative_size * height)
     top, left = (int(rng.random() * extent) - side // 2 for extent in (height, width))
 
     def span(start: int, extent: int, cells: int) -> slice:
+        """Return the slice that the square covers on an axis of `extent` pixels that is divided into `cells`."""
         return slice(max(0, start) * cells // extent, math.ceil((start + side) * cells / extent))
 
-    frames[clip, :, span(top, height, height), span(left, width, width)] = GREY
-    rows, columns = targets.known.shape[2:]
-    targets.known[clip, :, span(top, height, rows), span(left, width, columns)] = 0
+    frames[row, :, span(top, height, height), span(left, width, width)] = GREY
+    mask_height, mask_width = targets.known.shape[2:]
+    targets.known[row, :, span(top, height, mask_height), span(left, width, mask_width)] = 0

@@ -1,4 +1,4 @@
-"""Which augmentations a clip gets. The choice follows from the seed, the epoch and the clip's place."""
+"""Chooses and applies a clip's augmentations. The seed, the epoch and the clip's index determine the choice."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,84 +16,100 @@ from road_aar.config.video import Config
 from road_aar.errors import UserError
 from road_aar.labels.space import NO_EGO
 
-_PURPOSE = 2  # keeps these draws apart from those of the clips' order and windows
+_RANDOM_STREAM = 2  # keeps these random draws independent of those that choose the clips' order and windows
 
 
-type Key = tuple[int, int, int]  # the seed, the epoch, and the clip's place among the training clips
+type Key = tuple[int, int, int]  # the seed, the epoch, and the clip's index among the training clips
 
 
 class TrainingClip(NamedTuple):
-    """What an augmentation gets: one clip of a batch, which it changes in place."""
+    """The argument of an augmentation function: one clip of a batch, which the function modifies in place."""
 
     batch: Tensor  # (B, T, H, W, 3) uint8, on the device
-    targets: Targets  # of the whole batch
-    row: int  # this clip's place in both
+    targets: Targets  # the targets of the whole batch
+    row: int  # this clip's index in `batch` and in `targets`
     moments: np.ndarray  # (T,): how far through the clip each frame is, from 0 to 1
     config: Config
 
     @property
     def frames(self) -> Tensor:
-        """This clip's frames, (T, H, W, 3)."""
+        """Return this clip's frames, (T, H, W, 3), as a view of the batch."""
         return self.batch[self.row]
 
 
 @register("augmentation", "flip")
 def _flip(clip: TrainingClip, rng: np.random.Generator) -> None:
+    """Mirror the clip left to right in place, with its masks and labels."""
     flip(clip.batch, clip.targets, clip.row, clip.config.labels)
 
 
 @register("augmentation", "cutout")
 def _cutout(clip: TrainingClip, rng: np.random.Generator) -> None:
+    """Apply Cutout to the clip in place, with the square's size from the config."""
     cutout(clip.batch, clip.targets, clip.row, clip.config.augment.cutout_size, rng)
 
 
 @register("augmentation", "shapes")
 def _shapes(clip: TrainingClip, rng: np.random.Generator) -> None:
+    """Apply ShapeAug to the clip in place: draw moving shapes over it, with their settings from the config."""
     settings = clip.config.augment
     occlude(clip.batch, clip.targets, clip.row, clip.moments, settings.shape_size, settings.polygons, rng)
 
 
 class Policy:
-    """A config's augmentations: the flip, Cutout and ShapeAug, and then the plug-ins in the order of their names."""
+    """The augmentations that a config asks for, each with the probability of applying it to a clip.
+
+    They run in a fixed order: the flip, Cutout, ShapeAug, and then the plug-ins in the order of their names.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config, settings = config, config.augmentation
         built_in = {"flip": settings.flip, "cutout": settings.cutout, "shapes": settings.shapes}
-        if twice := built_in.keys() & settings.extra:
-            raise UserError(f"augment.extra is for plug-ins. Set augment.{min(twice)} itself.")
-        probabilities = built_in | {name: each for name, each in sorted(settings.extra.items()) if each}
+        if duplicates := built_in.keys() & settings.extra:
+            raise UserError(f"augment.extra is for plug-ins. Set augment.{min(duplicates)} itself.")
+        probabilities = built_in | {
+            name: probability for name, probability in sorted(settings.extra.items()) if probability
+        }
         self._steps = [
-            (each, config.part("augmentation", name, "augment.extra")) for name, each in probabilities.items()
+            (probability, config.part("augmentation", name, "augment.extra"))
+            for name, probability in probabilities.items()
         ]
         self._flip_probability = settings.flip
-        self.only_flips = not any(each for name, each in probabilities.items() if name != "flip")
+        self.only_flips = not any(probability for name, probability in probabilities.items() if name != "flip")
 
     def augment(self, frames: Tensor, targets: Targets, row: int, moments: np.ndarray, key: Key) -> None:
-        """Change one clip of (B, T, H, W, 3). One `key` gives one view of the clip at any size and length."""
+        """Apply randomly chosen augmentations, in place, to clip `row` of `frames`, (B, T, H, W, 3), and to its
+        targets.
+
+        `moments`, (T,), gives each frame's position in the clip, from 0 to 1. `key` seeds the random draws, so the
+        same key gives the same augmented view of the clip at any frame size and window length.
+        """
         clip, rng = TrainingClip(frames, targets, row, moments, self.config), _generator(key)
-        for probability, change in self._steps:
-            if rng.random() < probability and (changed := change(clip, rng)) is not None:
-                frames[row] = changed  # a plug-in may return new frames, in place of changing the old ones
+        for probability, augmentation in self._steps:
+            if rng.random() < probability and (new_frames := augmentation(clip, rng)) is not None:
+                frames[row] = new_frames  # a plug-in may return new frames instead of modifying the old ones
 
     def is_flipped(self, key: Key) -> bool:
-        """Whether `augment` flips the clip."""
+        """Return whether `augment` would flip the clip when it is called with this key."""
         return _generator(key).random() < self._flip_probability
 
 
 def _generator(key: Key) -> np.random.Generator:
-    return np.random.default_rng([key[0], _PURPOSE, *key[1:]])
+    """Return a new random generator for one clip's augmentations, seeded by `key`."""
+    return np.random.default_rng([key[0], _RANDOM_STREAM, *key[1:]])
 
 
 @dataclass
 class AugmentedView:
-    """Gives a clip's frames the augmentation that training gives them in one epoch."""
+    """A callable that augments a clip's frames exactly as training would with a given seed and epoch."""
 
     policy: Policy
     seed: int
     epoch: int
-    places: dict[str, int]  # of each clip in training, by id
+    places: dict[str, int]  # each clip's index among the training clips, by clip id
 
     def __call__(self, clip_id: str, frames: Tensor, moments: np.ndarray) -> None:
+        """Augment one clip's frames, (T, H, W, 3), in place. `moments` is as in `Policy.augment`."""
         masks, outputs = torch.zeros(1, 0, 1, 1), len(self.policy.config.labels.outputs)
-        unused = Targets(torch.zeros(1, outputs), torch.full((1,), NO_EGO), masks, masks)
-        self.policy.augment(frames[None], unused, 0, moments, (self.seed, self.epoch, self.places[clip_id]))
+        dummy_targets = Targets(torch.zeros(1, outputs), torch.full((1,), NO_EGO), masks, masks)
+        self.policy.augment(frames[None], dummy_targets, 0, moments, (self.seed, self.epoch, self.places[clip_id]))
