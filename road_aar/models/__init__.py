@@ -1,1 +1,1 @@
-"""Action-slot: backbones, the slot head, losses and the saved-model format."""
+"""The video models: backbones, heads, losses and the saved-model format."""

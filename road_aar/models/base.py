@@ -1,4 +1,4 @@
-"""What training and saving ask of any model."""
+"""The base class of all trainable models, and helpers for hashing and copying weights."""
 
 import copy
 import hashlib
@@ -11,17 +11,20 @@ from road_aar.models.activation_checkpointing import Blocks
 
 
 class Model(nn.Module):
+    """The interface that the training loop and the saved-model format need from any model."""
+
     config: BaseConfig
 
     def weights(self) -> nn.Module:
-        """What is saved: each tensor once."""
+        """Return the module whose state dict is saved. It must contain each tensor only once."""
         return self
 
     def unchanging_weights(self) -> dict[str, Tensor]:
-        """The entries of `weights` that stay as they were loaded. A training state leaves them out."""
+        """Return the state dict entries of `weights()` that training never changes. A training state omits them."""
         return {}
 
     def trained_parts(self) -> list[nn.Module]:
+        """Return the submodules that the optimizer trains. By default, that is the whole model."""
         return [self]
 
     def set_recompute(self, recompute: bool) -> None:
@@ -31,15 +34,16 @@ class Model(nn.Module):
                 module.recompute = recompute
 
     def synchronise_batch_norm(self) -> None:
-        """Make the statistics of all that trains span the processes."""
-        from timm.layers import convert_sync_batchnorm  # torch's would drop the activation of timm's fused layers
+        """Convert the BatchNorm layers of the trained parts to SyncBatchNorm, so their statistics span all ranks."""
+        # torch's own converter would drop the activation from timm's fused BatchNorm-and-activation layers.
+        from timm.layers import convert_sync_batchnorm
 
         for part in self.trained_parts():
             convert_sync_batchnorm(part)
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:
-    """A hash of names and values."""
+    """Return a 16-digit hexadecimal hash of the tensors' names and values."""
     hashed = hashlib.sha256()
     for name in sorted(tensors):
         hashed.update(name.encode())
@@ -48,5 +52,8 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
 
 
 def copy_sharing_frozen_weights[M: nn.Module](module: M) -> M:
-    """Copy a module, except for its frozen parameters, which may be gigabytes. Never change those in place."""
+    """Return a deep copy of `module` that shares its frozen parameters, which may take gigabytes, with the original.
+
+    Never modify the shared parameters in place.
+    """
     return copy.deepcopy(module, {id(weight): weight for weight in module.parameters() if not weight.requires_grad})

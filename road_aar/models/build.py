@@ -1,8 +1,8 @@
-"""The one place where a video model is built from its config."""
+"""Builds a video model from its config. No other module constructs one."""
 
 from contextlib import nullcontext
 
-import road_aar.models.heads.pooled  # each of these registers a built-in head
+import road_aar.models.heads.pooled  # importing each of these modules registers a built-in head
 import road_aar.models.heads.slots
 import road_aar.models.heads.tracks  # noqa: F401
 from road_aar.config.video import Config
@@ -23,8 +23,9 @@ def build_model(config: Config, backbone: Backbone | None = None) -> VideoModel:
 def backbone_for(config: Config, *, initialize: bool = True) -> Backbone:
     """Build the backbone that `config` names, with random weights.
 
-    Pass `initialize=False` if its weights will all be replaced, or never used. A video transformer's then stay unset.
-    Other backbones still get random weights, since they may run a trial input while they are built.
+    Pass `initialize=False` if all of its weights will be replaced or never used. A video transformer's weights then
+    stay uninitialised. Other backbones still get random weights, since they may run a trial input while they are
+    built.
     """
     name = config.model.backbone
     with SkipRandomInitialization() if not initialize and is_video_transformer(name) else nullcontext():
@@ -35,6 +36,7 @@ def backbone_for(config: Config, *, initialize: bool = True) -> Backbone:
 
 
 def build_head(config: Config, channels: int) -> Head:
+    """Build the head that `config` names, with random weights, for backbone features with `channels` channels."""
     head = config.part("head", config.head.kind, "head.kind")(config, channels)
     if not isinstance(head, Head):
         raise UserError(f"The head {config.head.kind} must be a subclass of road_aar.plugins.Head.")

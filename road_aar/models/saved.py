@@ -1,4 +1,4 @@
-"""The saved-model format: one safetensors file, with the card as its metadata."""
+"""Saves and loads models. A saved model is one safetensors file, with the card as its metadata."""
 
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from road_aar.storage.model_metadata import RESTORE
 
 
 def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Return the module's state dict as contiguous CPU tensors, ready to be saved with safetensors."""
     return {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
 
 
@@ -28,6 +29,10 @@ def save_model(
     thresholds: dict[str, float] | None = None,
     made_by: str = "train",
 ) -> None:
+    """Write the model's weights and its card to one safetensors file, atomically.
+
+    `thresholds` holds each class's decision threshold, and `made_by` names the command that made the model.
+    """
     tensors = plain_tensors(model.weights())
     parts = model.config.used_plugins("backbone", "head") if isinstance(model, VideoModel) else []
     plugins = {part.name: part.origin for part in parts}
@@ -36,6 +41,7 @@ def save_model(
 
 
 def read_weights(path: Path, card: Card) -> dict[str, Tensor]:
+    """Return the tensors of a saved model. Raises `UserError` if they do not match the checksum in `card`."""
     tensors = safetensors.torch.load_file(path)
     if digest(tensors) != card.digest:
         raise UserError(f"{path} is damaged: its weights do not match their checksum. {RESTORE}")
@@ -43,12 +49,16 @@ def read_weights(path: Path, card: Card) -> dict[str, Tensor]:
 
 
 def load_weights[M: Model](model: M, path: Path, card: Card) -> M:
+    """Load a saved model's weights into `model`, after verifying their checksum, and return `model`."""
     load_exactly(model.weights(), read_weights(path, card), path)
     return model
 
 
 def load_model(path: Path) -> VideoModel:
-    """A model on the CPU, in evaluation mode. It needs no network and no other file."""
+    """Load a saved video model on the CPU, in evaluation mode.
+
+    Loading needs no network access and no other file, but any plug-in that the model uses must already be imported.
+    """
     card = read_card(path)
     for name, origin in card.plugins.items():
         if name not in registry.parts():

@@ -1,4 +1,4 @@
-"""The contract between a backbone and the rest of the model."""
+"""The base class of all backbones, which defines what the rest of the model needs from one."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -13,17 +13,17 @@ Shape = tuple[int, int, int]  # frames, height, width
 
 
 class Backbone(nn.Module):
-    """Maps normalised video, (B, 3, T, H, W), to features, (B, channels, T', H', W').
+    """The base class of backbones, which map normalised video, (B, 3, T, H, W), to features, (B, channels, T', H', W').
 
-    A subclass is built, with random weights, for one `Shape` of video, and raises `UserError` for one that
-    cannot work. `stages` are what the publisher's weights fill. The last `train_blocks` of them and the
-    `neck`, which is ours, are the tail. The stages before those are the trunk.
+    A subclass is built with random weights for one `Shape` of video, and raises `UserError` for a shape that cannot
+    work. `stages` holds the layers that the published weights fill, and `neck` holds any layers that this project
+    adds after them. The last `train_blocks` stages and the neck form the tail. The earlier stages form the trunk.
     """
 
     stages: nn.Sequential
     channels: int
-    stride: Shape = (1, 32, 32)  # of the features, in frames and pixels
-    mean: tuple[float, ...] = (0.45, 0.45, 0.45)  # of the red, green and blue values, from 0 to 1
+    stride: Shape = (1, 32, 32)  # the frames, rows and columns of input per feature cell
+    mean: tuple[float, ...] = (0.45, 0.45, 0.45)  # normalises RGB values that range from 0 to 1
     std: tuple[float, ...] = (0.225, 0.225, 0.225)
     train_blocks: int = 1
 
@@ -32,20 +32,29 @@ class Backbone(nn.Module):
         self.neck: nn.Module = nn.Identity()
 
     def blocks(self, stage: nn.Module) -> list[nn.Module]:
-        """The parts that a stage runs in order. Activation checkpointing recomputes one at a time."""
+        """Split a stage into the blocks that it runs in order. Activation checkpointing recomputes one at a time."""
         return [stage]
 
-    def in_series(self, module: nn.Module) -> Iterable[tuple[Any, Any]]:
-        """Pairs of `module`'s layers in which the second alone takes the first's output. BatchNorm folds over them."""
+    def consecutive_layers(self, module: nn.Module) -> Iterable[tuple[Any, Any]]:
+        """Return the pairs of layers in `module` where the first layer's output goes only to the second.
+
+        BatchNorm folding looks among these pairs for a convolution followed by a BatchNorm.
+        """
         return pairwise(module) if isinstance(module, nn.Sequential) else ()
 
     def prepare_for_inference(self, part: nn.Module) -> None:
-        """Speed up a copy of a part of the model, whose BatchNorm is folded and whose weights no longer change."""
+        """Optimise `part` for inference, in place. By default, do nothing.
+
+        `part` is a copy of a piece of the model, whose BatchNorm is already folded and whose weights no longer
+        change.
+        """
 
     def published_weights(self) -> Path:
-        """The publisher's weights file, downloaded once."""
+        """Return the path of the published pretrained weights, downloading them if they are not cached."""
         raise UserError("This backbone has no published weights. Set model.weights=random, or model.init=MODEL.")
 
     def load_published(self, path: Path) -> None:
-        """Load a file in the publisher's layout."""
-        raise UserError(f"This backbone has no published layout to read {path} in. Give a saved road-aar model.")
+        """Load pretrained weights into the stages from a file that has the publisher's key names."""
+        raise UserError(
+            f"This backbone has no published weights format, so it cannot load {path}. Give a saved road-aar model."
+        )

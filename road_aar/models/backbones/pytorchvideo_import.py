@@ -1,8 +1,8 @@
-"""The one import of pytorchvideo. Import its names from here.
+"""Imports pytorchvideo with a workaround. Import its names from here, never directly.
 
-Its dependency fvcore calls `torch.jit.script` while it is imported, and torch no longer has that function. fvcore
-uses it for two focal losses, which work the same without it. A stand-in exists during this import only, so the
-user's program finds torch unchanged.
+Its dependency fvcore calls `torch.jit.script` at import time, and torch no longer has that function. fvcore uses it
+for two focal losses, which work the same without it. A stub is patched in during this import only, so the user's
+program finds torch unchanged.
 """
 
 from unittest.mock import patch

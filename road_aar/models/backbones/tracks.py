@@ -1,6 +1,6 @@
-"""Tracks in place of pixels: a frozen detector and tracker, and then a small transformer over the tracks.
+"""A backbone that works on tracks instead of pixels: a frozen detector and tracker, followed by a small transformer.
 
-Axes: B clips, V thresholds, N tracks, T steps, D width.
+Axes: B clips, V thresholds on the detections' scores, N tracks, T steps, D width.
 """
 
 from pathlib import Path
@@ -24,18 +24,19 @@ from road_aar.tracks.from_frames import tracks_in
 from road_aar.tracks.track_table import MAX_TRACKS, STEPS, Tracks, as_table
 
 _WIDTH, _LAYERS, _HEADS = 128, 3, 4
-# A low threshold on the detections finds distant agents and doubles near ones. A high one does the opposite.
+# A low score threshold finds distant agents but detects near ones twice. A high threshold does the opposite.
 _THRESHOLDS = (0.5, 0.3, 0.7)
 
 
 class TrackBackbone(Backbone):
-    """Its features are (B, 1 + D, V, sides, N). Channel 0 is 1 for a track and 0 for padding.
+    """A backbone that detects and tracks the road users in a clip, and encodes each track as a feature vector.
 
-    In evaluation there are two sides, the tracks as they are and mirrored. In training there is only the first.
+    Its features are (B, 1 + D, V, sides, N). Channel 0 is 1 for a real track and 0 for padding. In evaluation mode
+    there are two sides: the original tracks and their mirror image. In training mode there is only the original.
     """
 
     channels = 1 + _WIDTH
-    mean, std = (0.0, 0.0, 0.0), (1 / 255, 1 / 255, 1 / 255)  # the detector takes the frames as they are
+    mean, std = (0.0, 0.0, 0.0), (1 / 255, 1 / 255, 1 / 255)  # the detector needs raw pixel values, from 0 to 255
     train_blocks = 0
 
     def __init__(self, shape: Shape, *, detector: str = DEFAULT_DETECTOR) -> None:
@@ -44,14 +45,15 @@ class TrackBackbone(Backbone):
         self.stages, self.neck = nn.Sequential(Tracking(detector)), TrackEncoder()
 
     def published_weights(self) -> Path:
+        """Load the detector, downloading it if necessary, and return the folder that holds its files."""
         return load_detector(self.detector).folder
 
     def load_published(self, path: Path) -> None:
-        """The detector is not among the model's weights. It is loaded when a frame first needs it."""
+        """Do nothing. The detector is not among the model's weights, and is loaded when it is first needed."""
 
 
 class Tracking(nn.Module):
-    """Detects the road users, and follows them once for each of some thresholds on the detections' scores."""
+    """A stage that detects road users, and links them into tracks once for each threshold on the detections' scores."""
 
     thresholds: Tensor
 
@@ -61,24 +63,30 @@ class Tracking(nn.Module):
         self.register_buffer("thresholds", torch.tensor(_THRESHOLDS))
 
     def forward(self, video: Tensor) -> Tensor:
-        """From (B, 3, frames, H, W) to track tables, (B, V, 1 + N, T, columns)."""
-        if video.is_meta:  # operations are being counted, and the detector's are not known here
+        """Return the track tables, (B, V, 1 + N, T, columns), of a batch of video, (B, 3, frames, H, W).
+
+        The pixel values must range from 0 to 255. Row 0 of each table holds the camera's motion.
+        """
+        if video.is_meta:  # a meta tensor means that operations are being counted, which leaves out the detector
             return video.new_zeros(len(video), len(self.thresholds), 1 + MAX_TRACKS, STEPS, COLUMNS)
         windows = video.movedim(1, -1).byte().cpu().numpy()
         tables = [list(map(as_table, self.tracks_in(window))) for window in windows]
         return torch.from_numpy(np.array(tables)).to(video.device)
 
     def tracks_in(self, window: np.ndarray) -> list[Tracks]:
-        """From (frames, H, W, 3) uint8, for each threshold."""
+        """Detect and track road users in a uint8 window, (frames, H, W, 3), and return one `Tracks` per threshold."""
         return tracks_in(window, load_detector(self.detector), self.thresholds.tolist(), self.thresholds.device)
 
 
 class TrackEncoder(nn.Module):
-    """Each track becomes a token. The tokens then see one another, which tells one agent from a group."""
+    """A small transformer that encodes each track as one token.
+
+    The tokens attend to one another, which lets the model tell a single agent from a group.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.steps = nn.Sequential(nn.Linear(2 * STEP_FEATURES, 64), nn.GELU())  # two steps at a time
+        self.steps = nn.Sequential(nn.Linear(2 * STEP_FEATURES, 64), nn.GELU())  # embeds two steps at a time
         self.pairs = nn.Sequential(nn.Linear(2 * 64, 64), nn.GELU())
         self.summary = nn.Linear(64 * (STEPS // 4 + 1) + 3 * STEP_FEATURES, _WIDTH)
         self.camera = nn.Linear(2 * STEPS, _WIDTH)
@@ -88,16 +96,23 @@ class TrackEncoder(nn.Module):
         self.norm = nn.LayerNorm(_WIDTH)
 
     def forward(self, tables: Tensor) -> Tensor:
-        """From (B, V, 1 + N, T, columns)."""
-        each = tables.flatten(0, 1).float()
+        """Encode track tables, (B, V, 1 + N, T, columns), as features, (B, 1 + D, V, sides, N).
+
+        Evaluation mode also encodes the mirrored tracks, as a second side.
+        """
+        flat_tables = tables.flatten(0, 1).float()
         if self.training:
-            sides = self._encode(each)[:, :, None]
+            sides = self._encode(flat_tables)[:, :, None]
         else:
-            with torch.autocast("cuda" if tables.is_cuda else "cpu", enabled=False):  # it is cheap
-                sides = torch.stack([self._encode(each), self._encode(mirrored(each))], 2)
+            with torch.autocast("cuda" if tables.is_cuda else "cpu", enabled=False):  # float32 costs little here
+                sides = torch.stack([self._encode(flat_tables), self._encode(mirrored(flat_tables))], 2)
         return sides.unflatten(0, tables.shape[:2]).transpose(1, 2)
 
     def _encode(self, tables: Tensor) -> Tensor:
+        """Encode a flat batch of track tables, (B * V, 1 + N, T, columns), as features, (B * V, 1 + D, N).
+
+        Channel 0 of the result is 1 for a real track and 0 for padding.
+        """
         camera, boxes = tables[:, 0, :, :2], tables[:, 1:]
         is_track = (boxes[..., SCORE] > 0).any(2)
         steps, mean = step_features(boxes, camera)
@@ -110,14 +125,19 @@ class TrackEncoder(nn.Module):
         # A track attends to the other tracks, and to the camera's token, which comes first.
         is_other = is_track[:, None] & ~torch.eye(boxes.shape[1], dtype=torch.bool, device=boxes.device)
         biases = F.pad(4 * self.affinity(pairs).movedim(3, 1), (1, 0, 1, 0))
-        is_seen = F.pad(torch.cat([is_track[:, None], is_other], 1), (1, 0), value=True)
-        for layer, bias in zip(self.layers, biases.masked_fill(~is_seen[:, None], -1e4).split(_HEADS, 1), strict=True):
+        may_attend = F.pad(torch.cat([is_track[:, None], is_other], 1), (1, 0), value=True)
+        for layer, bias in zip(
+            self.layers, biases.masked_fill(~may_attend[:, None], -1e4).split(_HEADS, 1), strict=True
+        ):
             tokens = layer(tokens, bias)
         return torch.cat([is_track[..., None].float(), self.norm(tokens[:, 1:])], 2).mT
 
 
 class _Layer(nn.Module):
-    """A transformer layer whose attention has a sink. A softmax alone averages, and so could not count agents."""
+    """A transformer layer for the tracks, in which the camera's token serves as an attention sink.
+
+    A softmax over the tracks alone would only average them, and so could not count agents.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -128,9 +148,13 @@ class _Layer(nn.Module):
         )
 
     def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
-        """`bias` is added to the attention's logits."""
+        """Apply self-attention and the MLP to `tokens`, (B, 1 + N, D), and return the same shape.
+
+        `bias`, (B, heads, 1 + N, 1 + N), is added to the attention logits.
+        """
         query, key, value = self.qkv(tokens).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-        # Written out, since for so few tokens the fused kernel's gradient is several times as slow on a CPU.
+        # Attention is written out because, for so few tokens, the fused kernel's backward pass is several times as slow
+        # on a CPU.
         attended = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(3) @ value
         tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)

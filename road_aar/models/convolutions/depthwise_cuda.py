@@ -1,7 +1,8 @@
-"""A depthwise 3x3x3 convolution with channels last, in Triton. cuDNN has no fast kernel for its gradients.
+"""A depthwise 3x3x3 convolution with channels last, written in Triton. cuDNN has no fast kernel for its gradients.
 
-Each program takes a block of pixels and channels through all frames, so that it reads a frame once and uses it for the
-three time steps of the kernel. Sums are in float32, in a fixed order. The padding is 1, and the stride in time is 1.
+Each Triton program takes one block of pixels and channels through all frames, so that it reads a frame once and uses
+it for all three time steps of the kernel. Sums are accumulated in float32, in a fixed order. The padding is 1, and
+the temporal stride is 1. A "tap" is one position in the convolution kernel.
 """
 
 # mypy: disable-error-code="no-untyped-def"
@@ -13,9 +14,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_PIXELS, _CHANNELS = 16, 64  # of a block
+_PIXELS, _CHANNELS = 16, 64  # the size of one program's block
 _GRADIENT_PIXELS = 64
-_SIZES = ["frames", "source_height", "source_width", "height", "width"]  # one compilation serves all values
+# Triton does not specialise on these arguments, so one compilation serves all their values.
+_SIZES = ["frames", "source_height", "source_width", "height", "width"]
 
 
 @triton.jit(do_not_specialize=[*_SIZES, "channel_pairs"])
@@ -23,8 +25,13 @@ def _convolve(
     source, weight, bias, result, frames, source_height, source_width, height, width, channel_pairs,
     STRIDE: tl.constexpr, TRANSPOSED: tl.constexpr, PIXELS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """`weight` is (27, channels). The transposed convolution, with a flipped kernel, gives the input's gradient."""
-    channels = 2 * channel_pairs  # a thread then takes two. With more, their weights would not fit its registers
+    """Write the depthwise convolution of `source` to `result`, for one block of pixels and channels of one clip.
+
+    `weight` is (27, channels). With `TRANSPOSED` and a flipped kernel, this computes the gradient of the input
+    instead.
+    """
+    # Passing the count in pairs makes each thread take two channels. The weights of more would not fit its registers.
+    channels = 2 * channel_pairs
     pixel = (tl.program_id(0) * PIXELS + tl.arange(0, PIXELS))[:, None]
     channel = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[None, :]
     is_channel = channel < channels
@@ -62,7 +69,11 @@ def _weight_gradient(
     source, gradient, sums, frames, source_height, source_width, height, width,
     CHANNELS: tl.constexpr, STRIDE: tl.constexpr, PIXELS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """A program takes one of the nine places of the kernel. `sums` is (clips, blocks of pixels, 27, CHANNELS)."""
+    """Write partial sums of the weight's gradient to `sums`, which is (clips, blocks of pixels, 27, CHANNELS).
+
+    Each program handles one of the kernel's nine spatial taps, at all three time steps, for one block of pixels and
+    channels of one clip. The caller adds up the partial sums.
+    """
     tap, block = tl.program_id(0) % 9, tl.program_id(0) // 9
     pixel = (block * PIXELS + tl.arange(0, PIXELS))[:, None]
     channel = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[None, :]
@@ -76,11 +87,11 @@ def _weight_gradient(
     zeros = tl.zeros((PIXELS, BLOCK), tl.float32)
     first, second, third, last_values, last_gradient = zeros, zeros, zeros, zeros, zeros
     for _ in range(frames):
-        values, of_result = tl.load(source, is_valid, 0).to(tl.float32), tl.load(gradient, is_inside, 0).to(tl.float32)
-        first += last_values * of_result
-        second += values * of_result
+        values, grad_out = tl.load(source, is_valid, 0).to(tl.float32), tl.load(gradient, is_inside, 0).to(tl.float32)
+        first += last_values * grad_out
+        second += values * grad_out
         third += values * last_gradient
-        last_values, last_gradient = values, of_result
+        last_values, last_gradient = values, grad_out
         source += source_step
         gradient += gradient_step
     sums += ((clip * (tl.num_programs(0) // 9) + block) * 27 + tap) * CHANNELS + channel
@@ -90,10 +101,14 @@ def _weight_gradient(
 
 
 class DepthwiseInTriton(torch.autograd.Function):
-    """From (B, C, T, H, W) and a weight of (C, 1, 3, 3, 3). C is even."""
+    """A depthwise 3x3x3 convolution with padding 1, whose forward and backward passes run as Triton kernels."""
 
     @staticmethod
     def forward(ctx: Any, video: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+        """Return the depthwise convolution of `video`, (B, C, T, H, W), with `weight`, (C, 1, 3, 3, 3).
+
+        C must be even. `stride` applies to the height and the width.
+        """
         video, taps = video.movedim(1, -1).contiguous(), weight.flatten(1).T.float().contiguous()
         ctx.save_for_backward(video, taps)
         ctx.stride = stride
@@ -102,22 +117,27 @@ class DepthwiseInTriton(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
+        """Return the gradients of the input video, the weight and the bias, given the gradient of the output."""
         video, taps = ctx.saved_tensors
         gradient = gradient.movedim(1, -1).contiguous()
         clips, frames, height, width, channels = gradient.shape
-        of_video = _convolved(gradient, taps.flip(0), None, video.shape[2:4], ctx.stride, transposed=True)
+        grad_video = _convolved(gradient, taps.flip(0), None, video.shape[2:4], ctx.stride, transposed=True)
         blocks = triton.cdiv(height * width, _GRADIENT_PIXELS)
         sums = taps.new_empty(clips * blocks, 27, channels)
         _weight_gradient[9 * blocks, triton.cdiv(channels, _CHANNELS), clips](
             video, gradient, sums, frames, *video.shape[2:4], height, width,
             channels, ctx.stride, _GRADIENT_PIXELS, _CHANNELS, num_warps=8,
         )  # fmt: skip
-        of_bias = gradient.sum((0, 1, 2, 3), dtype=torch.float32) if ctx.needs_input_grad[2] else None
-        return of_video, sums.sum(0).T.reshape(channels, 1, 3, 3, 3), of_bias, None
+        grad_bias = gradient.sum((0, 1, 2, 3), dtype=torch.float32) if ctx.needs_input_grad[2] else None
+        return grad_video, sums.sum(0).T.reshape(channels, 1, 3, 3, 3), grad_bias, None
 
 
 def _convolved(video: Tensor, taps: Tensor, bias: Tensor | None, size: Any, stride: int, *, transposed: bool) -> Tensor:
-    """From (B, T, H, W, C) to (B, C, T, *size), with channels last in memory."""
+    """Launch the Triton convolution on `video`, (B, T, H, W, C), and return its result, (B, C, T, *size).
+
+    `taps` is the weight as (27, C), and `size` is the output's height and width. The result is channels-last in
+    memory.
+    """
     clips, frames, _, _, channels = video.shape
     shape = (clips, channels, frames, *size)
     result = torch.empty(shape, dtype=video.dtype, device=video.device, memory_format=torch.channels_last_3d)

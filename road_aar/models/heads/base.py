@@ -1,4 +1,7 @@
-"""The contract between a head and the rest of the product. B is clips, and K the label space's outputs."""
+"""The base class of all heads, and the prediction that they return.
+
+Axes: B clips, K the label space's outputs.
+"""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
@@ -13,22 +16,26 @@ from road_aar.models.losses import Losses, activity_loss
 
 
 class Prediction(NamedTuple):
+    """A head's output for a batch of clips. Only the activity logits are required."""
+
     activities: Tensor  # (B, K) float32 logits
     ego: Tensor | None = None  # (B, ego classes) logits
-    attention: Tensor | None = None  # (B, K or more, T, H, W): where each class looks, if the head can tell
-    tracks: Tensor | None = None  # (B, sets of tracks, tracks, K) log probabilities that a track does a class
+    attention: Tensor | None = None  # (B, K or more, T, H, W): each class's attention map, if the head has any
+    tracks: Tensor | None = None  # (B, sets of tracks, tracks, K) log probabilities of each class for each track
 
 
 class Head(nn.Module):
-    """Turns features into a `Prediction`, and owns the losses that train it.
+    """The base class of heads. A head turns backbone features into a `Prediction`, and defines the losses that train
+    it.
 
-    The features are whatever the backbone gives, with `channels` on axis 1. Training and inference pass them on
-    without looking at them, so they may be a grid of pixels or a set of tracks. A subclass needs only `forward`.
+    The features are whatever the backbone returns, with `channels` on axis 1. Training and inference pass them on
+    without inspecting them, so they may be a grid of pixels or a set of tracks. A subclass only has to define
+    `forward`.
     """
 
     # The keys of the config's `head` section that decide which weights the head has.
     ARCHITECTURE: ClassVar[tuple[str, ...]] = ()
-    groups: Tensor | None  # (groups, K) bool, for the auxiliary targets
+    groups: Tensor | None  # (groups, K) bool: which classes belong to each auxiliary target
 
     def __init__(self, config: Config, channels: int) -> None:
         super().__init__()
@@ -37,37 +44,40 @@ class Head(nn.Module):
         self.register_buffer("groups", groups, persistent=False)
 
     @abstractmethod
-    def forward(self, features: Tensor) -> Prediction: ...
+    def forward(self, features: Tensor) -> Prediction:
+        """Return the prediction for a batch of backbone features, (B, channels, ...)."""
 
     @property
     def loss_weights(self) -> dict[str, float]:
-        """The name and weight of each term of `losses`, in order."""
+        """Return the weight of each loss term by name, in the order in which `losses` returns the terms."""
         return {"activity": self.config.loss.activity}
 
     def losses(self, prediction: Prediction, targets: Targets, columns: Tensor, progress: float) -> Losses:
-        """The unweighted terms, for the classes in `columns`. `progress` runs from 0 to 1 over the training.
+        """Return the totals and counts of the unweighted loss terms. By default, the only term is the activity loss.
 
-        The counts may depend on the targets and on shapes, but not on the prediction's values: `train.accumulate`
-        needs those of the whole batch before the batch has run.
+        `columns` holds the indices of the classes to supervise, and `progress` runs from 0 to 1 over the training.
+        The counts may depend on the targets and on shapes, but not on the prediction's values, because
+        `train.accumulate` needs the whole batch's counts before its micro-batches have run.
         """
         total, count = activity_loss(prediction.activities.float(), targets, columns, **self.activity_options(progress))
         return Losses(total[None], count[None])
 
     def activity_options(self, progress: float) -> dict[str, Any]:
-        """The keywords of `activity_loss` that the config gives."""
+        """Return the keyword arguments for `activity_loss`, from the config, at a training `progress` from 0 to 1."""
         settings = self.config.loss
         return {
             "positive_weight": settings.positive_weight,
             "auxiliary": settings.auxiliary,
             "groups": self.groups,
-            # The teachers fade, so that a student can pass them (Clark et al., https://arxiv.org/abs/1907.04829).
+            # The teachers' share decays to 0, so that the student can surpass them (Clark et al.,
+            # https://arxiv.org/abs/1907.04829).
             "teacher": settings.teacher * (1 - progress),
         }
 
     def row_names(self) -> dict[str, list[str]]:
-        """For each tensor of the state dict whose rows depend on the label space, a name for each row.
+        """Return a name for each row of every tensor whose rows depend on the label space, by state dict key.
 
-        Fine-tuning on another label space copies the rows whose names both heads have. A tensor that is not listed
-        is copied whole if its shape is the same, and otherwise starts random.
+        Fine-tuning on another label space copies the rows whose names occur in both heads. A tensor that is not
+        listed is copied whole if its shape is the same, and otherwise keeps its random initialisation.
         """
         return {}

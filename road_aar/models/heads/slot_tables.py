@@ -1,6 +1,6 @@
-"""Where the slot head gets its slots, (S, D), and each class's output weights, (K, D).
+"""Two ways to parameterise the slot head's slots, (S, D), and its per-class output weights, (K, D).
 
-K is the label space's outputs, S those and then the background, and D the width.
+Axes: K the label space's outputs, S = K + 1 slots with the background slot last, D width.
 """
 
 import torch
@@ -11,7 +11,7 @@ from road_aar.labels.space import LabelSpace
 
 
 class FixedSlots(nn.Module):
-    """The official slots, drawn once and never trained; and separate output weights for each class."""
+    """The official slots, which are drawn at random once and never trained, with trained output weights per class."""
 
     slots: Tensor
 
@@ -24,11 +24,16 @@ class FixedSlots(nn.Module):
         self.weights = nn.Parameter(uniform_weights(len(classes), width, fan_in=width))
 
     def forward(self) -> tuple[Tensor, Tensor]:
+        """Return the slots, (S, D), and the classes' output weights, (K, D)."""
         return self.slots, self.weights
 
 
 class FactorisedSlots(nn.Module):
-    """Slots and output weights as an agent's part plus a route's, so that rare classes learn from common ones."""
+    """Trained slots and output weights, each built as the sum of an embedding for the agent and one for the route.
+
+    Sharing these parts lets rare classes learn from common ones. With `places`, the route's origin and destination
+    have embeddings too. Each class also has output weights of its own, which start at zero.
+    """
 
     factors: Tensor  # (K, parts): 1 where a class has a part
 
@@ -44,10 +49,11 @@ class FactorisedSlots(nn.Module):
         self.own_weights = nn.Parameter(torch.zeros(len(labels.outputs), width))
 
     def forward(self) -> tuple[Tensor, Tensor]:
+        """Return the slots, (S, D), and the classes' output weights, (K, D), each summed from its parts."""
         slots = torch.cat([self.factors @ self.slot_parts, self.background])
         return slots, self.factors @ self.weight_parts + self.own_weights
 
 
 def uniform_weights(*shape: int, fan_in: int) -> Tensor:
-    """As `nn.Linear` starts."""
+    """Return a random tensor of `shape`, initialised as in `nn.Linear`: uniform within +/- 1 / sqrt(fan_in)."""
     return torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5)
