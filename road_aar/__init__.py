@@ -1,4 +1,4 @@
-"""Atomic activity recognition in driving video. docs/your-video.md describes these names."""
+"""Atomic activity recognition in driving video. docs/your-video.md describes the Python API that is exported here."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,8 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
+# These modules define the public classes. Every other public name comes from `api`.
+_DEFINING_MODULES = {
     "Recogniser": "pipeline.recognizer",
     "Recognition": "inference.recognition",
     "Scores": "scoring.scores",
@@ -34,7 +35,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that commands which run no model start without torch."""
+    """Import and return a public name on first use, so that commands which run no model start without torch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__} has no attribute {name}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"{__name__}.{_DEFINING_MODULES.get(name, 'api')}"), name)

@@ -1,3 +1,5 @@
+"""The entry point of `python -m road_aar`, which is the same as the `road-aar` command."""
+
 import sys
 
 from road_aar.cli.main import main

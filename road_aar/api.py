@@ -1,4 +1,4 @@
-"""The Python API. Each function does what the command of its name does. See docs/your-video.md."""
+"""The Python API. Its functions do the work of the main commands, and return the results. See docs/your-video.md."""
 
 import os
 from collections.abc import Sequence
@@ -24,22 +24,30 @@ if TYPE_CHECKING:
     from road_aar.archive.scanning import ScanSummary
     from road_aar.pipeline.recognizer import Recogniser
 
-Place = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 
 def load(
-    model: Place,
+    model: StrPath,
     *,
-    runs: Place | None = None,
+    runs: StrPath | None = None,
     precision: str = "auto",
     seconds: float | None = None,
     crop: str | None = None,
 ) -> Recogniser:
-    """A saved model, a run folder, the folder that `run` left, or a recipe with its `runs` folder.
+    """Load a model or an ensemble, to recognise activities in your own footage.
 
-    `seconds` replaces the segment's length that is stored with the model, and `crop` its crop.
+    - `model`: the built-in `"tracks"`, a saved model, a run folder, `"hf://owner/name"`, the output folder of
+      `road-aar run` (its ensemble is used), or a recipe together with `runs`.
+    - `runs`: if `model` is a recipe, the folder that holds its members' run folders.
+    - `precision`: `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the hardware supports natively.
+    - `seconds`: the length of the segments in which footage is scored. The default is stored with the model.
+    - `crop`: the edges to cut off each frame, such as `"bottom=20%,top=5%"` or `"none"`. The default is stored with
+      the model.
+
+    Return a `Recogniser`, whose `score` method takes a video, a folder of frames or an array of frames.
     """
-    model_set = _model_set(model, runs, crop)
+    model_set = _open_model_set(model, runs, crop)
 
     from road_aar.pipeline.recognizer import Recogniser
 
@@ -47,26 +55,40 @@ def load(
 
 
 def scan(
-    model: Place,
-    footage: Place | Sequence[Place],
-    out: Place,
+    model: StrPath,
+    footage: StrPath | Sequence[StrPath],
+    out: StrPath,
     *,
-    runs: Place | None = None,
+    runs: StrPath | None = None,
     precision: str = "auto",
     seconds: float | None = None,
     crop: str | None = None,
     fps: float | None = None,
 ) -> ScanSummary:
-    """Score what is new or changed among videos or folders of them, into the index `out`."""
+    """Score footage and store the scores in an index for `search`, as `road-aar scan` does.
+
+    Only the inputs that are new or have changed since the last scan are scored.
+
+    - `model`: the built-in `"tracks"`, a saved model, a run folder, `"hf://owner/name"`, the output folder of
+      `road-aar run` (its ensemble is used), or a recipe together with `runs`.
+    - `footage`: one path or several. Each is a video, a folder of frames, or a folder that holds either at any depth.
+    - `out`: the index folder to create or update.
+    - `runs`, `precision`, `seconds`, `crop`: as for `load`.
+    - `fps`: the frame rate of folders of frames. The default is that of the model's training clips.
+
+    Return a `ScanSummary`. It counts the inputs that were `scored`, were `unchanged`, were being scored by another
+    process (`elsewhere`), or were deleted and are now `forgotten`. An input that cannot be read adds a message to
+    its `faults`, and raises no error unless no input is found at all.
+    """
     from road_aar.archive.scanning import Scanner
 
     paths = [footage] if isinstance(footage, str | os.PathLike) else footage
-    scanner = Scanner(_model_set(model, runs, crop), user_path(out), precision, seconds, fps)
+    scanner = Scanner(_open_model_set(model, runs, crop), user_path(out), precision, seconds, fps)
     return scanner.scan(list(map(user_path, paths)))
 
 
 def search(
-    index: Place,
+    index: StrPath,
     find: Sequence[str] = (),
     *,
     together_with: Sequence[str] = (),
@@ -75,11 +97,30 @@ def search(
     top: int | None = None,
     unsure: bool = False,
 ) -> list[Hit]:
-    """The moments of an index that fit any pattern of `find`, the surest first."""
+    """Find activities in an index without running a model, as `road-aar search` does.
+
+    A hit is a run of consecutive segments in which an activity's score reaches its threshold.
+
+    - `index`: the index folder that `scan` wrote.
+    - `find`: patterns such as `"*:K"`. An activity may match any of them. With none, all activities are searched for.
+    - `together_with`: patterns. A segment counts only if, for each of them, another matching activity also happens.
+    - `threshold`: one threshold from 0 to 1 for all classes. The default is the model's own for each class.
+    - `min_duration`: the shortest hit to keep, in seconds.
+    - `top`: the number of best hits to keep. The default is all of them.
+    - `unsure`: instead find the `top` single segments whose scores are nearest to the threshold, on either side.
+
+    Return a list of `Hit`s, the highest score first, or with `unsure` the nearest to the threshold first. Each has
+    the input's `source.path`, a `sighting` (`activity`, `start` and `end` in seconds, `score` and `description`),
+    the date and time at which it was `recorded` or None, and the `agents` that a track model found. Raise
+    `UserError` if a file of the index is damaged.
+    """
     from road_aar.archive.index import Index
     from road_aar.archive.searching import Query, search_index
 
-    find, together_with = ([each] if isinstance(each, str) else each for each in (find, together_with))
+    if isinstance(find, str):
+        find = [find]
+    if isinstance(together_with, str):
+        together_with = [together_with]
     query = Query(find, together_with, threshold, min_duration, top, unsure)
     found = search_index(Index.open(user_path(index)), query)
     if found.faults:
@@ -88,9 +129,12 @@ def search(
 
 
 class DataOptions(TypedDict, total=False):
-    """The keywords of every function that takes `data`. They are the options of the same names."""
+    """The optional keyword arguments of every API function that takes `data`.
 
-    splits: Place | None
+    They are the command-line options of the same names. `dataset_settings` lists the values of `--dataset-setting`.
+    """
+
+    splits: StrPath | None
     fold: str | None
     labels: str | int | None
     skip_missing: bool
@@ -99,72 +143,122 @@ class DataOptions(TypedDict, total=False):
 
 
 def train(
-    config: Place,
-    data: Place,
-    out: Place,
+    config: StrPath,
+    data: StrPath,
+    out: StrPath,
     overrides: Sequence[str] = (),
     *,
     precision: str = "auto",
     **options: Unpack[DataOptions],
 ) -> Path:
-    """Train or resume one model, and give its file. `config` is a config, or a saved model to fine-tune."""
-    dataset = _dataset(data, **options)
+    """Train one model, or resume its training, as `road-aar train` does.
+
+    - `config`: a built-in config such as `"x3d_m"`, a YAML file, or a saved model or run folder to fine-tune.
+    - `data`: the folder of TACO, nuScenes or OATS, or a CSV that lists your own clips.
+    - `out`: the run folder to write checkpoints and logs to.
+    - `overrides`: settings that override the config's, such as `["train.epochs=10"]`.
+    - `precision`: `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the hardware supports natively.
+    - `options`: how to open the dataset. `splits`, `fold`, `labels`, `skip_missing` and `dataset` are the
+      command-line options of those names, and `dataset_settings` is a list of `--dataset-setting` values.
+
+    Return the path of the saved model of the last epoch.
+    """
+    dataset = _open_dataset(data, **options)
     train_one(load_config(os.fspath(config), overrides, dataset.settings), dataset, user_path(out), precision)
     return model_file(user_path(out))
 
 
 def predict(
-    model: Place,
-    data: Place,
+    model: StrPath,
+    data: StrPath,
     split: str,
     *,
     windows: str | int = "all",
     precision: str = "auto",
     **options: Unpack[DataOptions],
 ) -> Scores:
-    """One model's scores for a split. `windows` is "all", "middle", or how many of a clip's windows to average."""
-    path, dataset = model_file(user_path(model)), _dataset(data, **options)
+    """Score every clip of a split with one model, as `road-aar predict` does.
+
+    - `model`: a saved model, a run folder (its last saved epoch is used), or `"hf://owner/name"`.
+    - `data`: the folder of TACO, nuScenes or OATS, or a CSV that lists your own clips.
+    - `split`: `"train"`, `"val"` or `"test"`.
+    - `windows`: which of a clip's windows to score and average: `"all"`, `"middle"`, or a number of evenly spaced ones.
+    - `precision`: `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the hardware supports natively.
+    - `options`: how to open the dataset. `splits`, `fold`, `labels`, `skip_missing` and `dataset` are the
+      command-line options of those names, and `dataset_settings` is a list of `--dataset-setting` values.
+
+    Return `Scores`, whose `values` are probabilities of shape (clips, classes). Its `write` method saves them.
+    """
+    path, dataset = model_file(user_path(model)), _open_dataset(data, **options)
     return predicting.predict(path, dataset, split, sampling=windows, precision=precision)
 
 
 def fuse(
-    recipe: Place,
-    runs: Place,
-    data: Place,
+    recipe: StrPath,
+    runs: StrPath,
+    data: StrPath,
     split: str,
     overrides: Sequence[str] = (),
     *,
     precision: str = "auto",
     **options: Unpack[DataOptions],
 ) -> Scores:
-    """A trained ensemble's scores for a split, as `road-aar ensemble` gives them."""
-    dataset = _dataset(data, **options)
+    """Score every clip of a split with a trained ensemble, as `road-aar ensemble` does.
+
+    Each member's scores are cached in its run folder, so a model runs only on clips that it has not scored yet.
+
+    - `recipe`: a built-in recipe such as `"paper"`, or a YAML file such as the `fused.yaml` that `road-aar run` wrote.
+    - `runs`: the folder that holds the members' run folders.
+    - `data`: the folder of TACO, nuScenes or OATS, or a CSV that lists your own clips.
+    - `split`: `"train"`, `"val"` or `"test"`.
+    - `overrides`: settings that override the recipe's, such as `["windows=middle"]`.
+    - `precision`: `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the hardware supports natively.
+    - `options`: how to open the dataset. `splits`, `fold`, `labels`, `skip_missing` and `dataset` are the
+      command-line options of those names, and `dataset_settings` is a list of `--dataset-setting` values.
+
+    Return the fused `Scores`, whose `values` are probabilities of shape (clips, classes).
+    """
+    dataset = _open_dataset(data, **options)
     loaded = load_recipe(os.fspath(recipe), overrides, dataset.settings)
     return fused_scores(loaded, member_scores(loaded, user_path(runs), dataset, split, precision), dataset, split)
 
 
-def evaluate(scores: Scores | Place, data: Place, split: str, **options: Unpack[DataOptions]) -> dict[str, Any]:
-    """`mAP`, its `interval`, `mAP@C` to `mAP@P+`, and `AP` by class."""
+def evaluate(scores: Scores | StrPath, data: StrPath, split: str, **options: Unpack[DataOptions]) -> dict[str, Any]:
+    """Compute the mAP and each class's AP against a split's labels, as `road-aar evaluate` does.
+
+    - `scores`: the `Scores` from `predict` or `fuse`, or the path of an .npz scores file.
+    - `data`: the folder of TACO, nuScenes or OATS, or a CSV that lists your own clips.
+    - `split`: `"train"`, `"val"` or `"test"`.
+    - `options`: how to open the dataset. `splits`, `fold`, `labels`, `skip_missing` and `dataset` are the
+      command-line options of those names, and `dataset_settings` is a list of `--dataset-setting` values.
+
+    Return a dict of metrics from 0 to 1, over the classes that both the scores and the dataset have. `mAP` is the
+    mean, `interval` is its 95% bootstrap interval, `mAP@C` to `mAP@P+` are the means by agent if the classes have
+    agents, and `AP` maps each class to its AP, or to None if it has no positive clip. Further keys, such as `clips`
+    and `held_out`, say what the figures rest on.
+    """
     loaded = scores if isinstance(scores, Scores) else read_scores(user_path(scores))
-    return compare([loaded], _dataset(data, **options), split)[0]
+    return compare([loaded], _open_dataset(data, **options), split)[0]
 
 
-def _model_set(model: Place, runs: Place | None, crop: str | None) -> ModelSet:
+def _open_model_set(model: StrPath, runs: StrPath | None, crop: str | None) -> ModelSet:
+    """Open a model or an ensemble without loading its weights. `crop`, if given, replaces the stored crop."""
     model_set = open_model_set(user_path(model), user_path(runs) if runs else None)
     if crop is not None:
         model_set.use_crop(crop)
     return model_set
 
 
-def _dataset(
-    data: Place,
-    splits: Place | None = None,
+def _open_dataset(
+    data: StrPath,
+    splits: StrPath | None = None,
     fold: str | None = None,
     labels: str | int | None = None,
     skip_missing: bool = False,
     dataset: str | None = None,
     dataset_settings: Sequence[str] = (),
 ) -> Dataset:
+    """Open the dataset at `data`. The other parameters are the `DataOptions` of the public functions."""
     folder, release = user_path(splits) if splits else None, str(labels) if labels else None
     return open_dataset(
         user_path(data),

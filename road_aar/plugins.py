@@ -1,6 +1,7 @@
-"""All that a plug-in needs to import. docs/your-idea.md describes these names."""
+"""Everything that a plug-in needs to import. docs/your-idea.md describes these names."""
 
-# These modules register the built-in parts. They come first, so that a plug-in cannot take one of their names.
+# Importing the first two modules registers the built-in parts. That must happen before a plug-in registers its own,
+# so that the plug-in cannot take a built-in name.
 import road_aar.data.datasets.opening
 import road_aar.models.build  # noqa: F401
 from road_aar.augment.policy import TrainingClip

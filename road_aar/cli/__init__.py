@@ -1,1 +1,1 @@
-"""Argument parsing and messages. Torch is imported only by the commands that run a model."""
+"""The command line: argument parsing and printed messages. Only the commands that run a model import torch."""

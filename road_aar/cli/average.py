@@ -1,9 +1,9 @@
-"""`road-aar average`."""
+"""The `road-aar average` command."""
 
 from argparse import Namespace
 
 from road_aar.cli import options
-from road_aar.cli.messages import model_written, say
+from road_aar.cli.messages import say, say_model_written
 from road_aar.errors import UserError
 from road_aar.storage import outputs
 from road_aar.storage.files import user_path
@@ -11,15 +11,21 @@ from road_aar.storage.run_folder import RunFolder, model_file
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `average` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "average", average)
-    parser.add_argument("run", type=user_path, metavar="RUN", help="a run folder")
-    parser.add_argument("--epochs", type=int, nargs="+", help="default: those kept from the last 40%% of training")
+    parser.add_argument("run", type=user_path, metavar="RUN", help="the run folder whose checkpoints are averaged")
+    parser.add_argument(
+        "--epochs",
+        type=int,
+        nargs="+",
+        help="the epochs to average (default: the saved epochs from the last 40%% of training)",
+    )
     options.add_data(parser)
     options.add_out(parser, "MODEL", "the .safetensors file to write")
 
 
 def average(arguments: Namespace) -> None:
-    """average a run's epochs into one model"""
+    """Average the weights of a run's saved epochs into one model."""
     from road_aar.ensemble.averaging import average_weights
 
     if model_file(arguments.run) and not RunFolder(arguments.run).kept_epochs():
@@ -29,4 +35,4 @@ def average(arguments: Namespace) -> None:
     dataset = options.dataset(arguments)
     average_weights(run, epochs, dataset, out)
     say(f"Averaged epochs {', '.join(map(str, epochs))}.")
-    model_written(arguments, dataset, out)
+    say_model_written(arguments, dataset, out)

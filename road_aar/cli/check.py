@@ -1,4 +1,4 @@
-"""`road-aar check`."""
+"""The `road-aar check` command."""
 
 import json
 from argparse import Namespace
@@ -12,17 +12,23 @@ from road_aar.errors import UserError
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `check` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "check", check)
     options.add_data(parser)
-    parser.add_argument("--decode", action="store_true", help="decode every image, not only those that look cut short")
+    parser.add_argument(
+        "--decode",
+        action="store_true",
+        help="decode every image to find damage (default: decode only the images that look truncated)",
+    )
     options.add_json(parser)
 
 
 def check(arguments: Namespace) -> None:
-    """audit a dataset: missing and damaged clips, frame counts, positives per class"""
-    # Any one fold of OATS has all clips in its train and test splits.
-    dataset = options.dataset(next(iter(options.for_each_fold(arguments).values()), arguments))
-    # With no id list at all, auditing train says what is wrong.
+    """Check a dataset for missing and damaged clips, and count its frames and each class's positives."""
+    # Any one OATS fold has all clips in its train and test splits, so it is enough to check the first.
+    folds = list(options.arguments_by_fold(arguments).values())
+    dataset = options.dataset(folds[0] if folds else arguments)
+    # If the dataset lists no split at all, auditing train raises an error that names what is missing.
     splits = [split for split in SPLITS if dataset.has_split(split)] or ["train"]
     audits = {split: audit(dataset, split, decode=arguments.decode) for split in splits}
     say(json.dumps({split: asdict(found) for split, found in audits.items()}) if arguments.json else _report(audits))
@@ -32,7 +38,7 @@ def check(arguments: Namespace) -> None:
             damaged[0] if len(damaged) == 1 else f"{len(damaged)} files or rows have faults. The first: {damaged[0]}"
         )
     for split in splits:
-        dataset.clips(split)
+        dataset.clips(split)  # This raises if a listed clip has no frames, unless --skip-missing is given.
     if not arguments.json:
         say(
             "The dataset is ready.",
@@ -41,6 +47,7 @@ def check(arguments: Namespace) -> None:
 
 
 def _report(audits: dict[str, SplitAudit]) -> str:
+    """Format the splits' audits as text: the positives per class, then the faults, then a summary row per split."""
     positives = {split: found.positives for split, found in audits.items() if found.positives}
     classes = [[name, *(counts[name] for counts in positives.values())] for name in next(iter(positives.values()), ())]
     faults = [f"{split}: {reason}" for split, found in audits.items() for reason in found.why_missing]

@@ -1,4 +1,4 @@
-"""`road-aar demo`."""
+"""The `road-aar demo` command."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -12,18 +12,26 @@ from road_aar.runtime import distributed
 from road_aar.simulation.write_dataset import synthesise
 from road_aar.storage.files import read_record, user_path
 
-SEED = 2024  # not that of `synth`, whose clips stand in for footage that the demo's models have never seen
+# This differs from the default seed of `synth`, so that its clips can serve as footage that the demo has never seen.
+SEED = 2024
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `demo` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "demo", demo, resumes=True)
-    parser.add_argument("--out", type=user_path, default=Path("out/demo"), metavar="DIR", help="default: %(default)s")
+    parser.add_argument(
+        "--out",
+        type=user_path,
+        default=Path("out/demo"),
+        metavar="DIR",
+        help="the folder for the synthetic dataset, the trained models and the results (default: %(default)s)",
+    )
     options.add_precision(parser)
     options.add_overrides(parser)
 
 
 def demo(arguments: Namespace) -> None:
-    """render synthetic scenes and run the whole pipeline on them"""
+    """Render a synthetic dataset, and train and evaluate a small ensemble on it."""
     recipe = load_recipe("demo", arguments.overrides)
     data = arguments.out / "data"
     distributed.on_main(lambda: require_own_results(arguments.out))

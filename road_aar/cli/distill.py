@@ -1,9 +1,9 @@
-"""`road-aar distill`."""
+"""The `road-aar distill` command."""
 
 from argparse import Namespace
 
 from road_aar.cli import options
-from road_aar.cli.messages import model_written
+from road_aar.cli.messages import say_model_written
 from road_aar.data.discovery import find_clips
 from road_aar.ensemble.distillation import distill as train_student
 from road_aar.storage.files import require_writable, user_path
@@ -11,17 +11,22 @@ from road_aar.storage.run_folder import model_file
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `distill` command and its arguments to the command-line parser."""
     parser = options.add_recipe(options.add_command(commands, "distill", distill, resumes=True), runs=True)
     parser.add_argument(
-        "--unlabelled", type=user_path, metavar="DIR", help="more videos or frame folders, without labels"
+        "--unlabelled",
+        type=user_path,
+        metavar="DIR",
+        help="a folder of extra videos or frame folders without labels, on which the student learns from the "
+        "ensemble's scores alone",
     )
-    options.add_out(parser, "RUN", "the student's run folder")
+    options.add_out(parser, "RUN", "the run folder to write the student model to")
 
 
 def distill(arguments: Namespace) -> None:
-    """train one model to do an ensemble's work; the same command resumes it"""
+    """Distill a trained ensemble into one student model. Run the same command again to resume."""
     recipe, dataset = options.recipe_and_dataset(arguments)
     unlabelled = find_clips(arguments.unlabelled) if arguments.unlabelled else []
     require_writable(arguments.out)
     train_student(recipe, arguments.runs, dataset, arguments.out, unlabelled, arguments.precision)
-    model_written(arguments, dataset, model_file(arguments.out))
+    say_model_written(arguments, dataset, model_file(arguments.out))

@@ -1,4 +1,4 @@
-"""`road-aar evaluate`."""
+"""The `road-aar evaluate` command."""
 
 import json
 import logging
@@ -17,31 +17,40 @@ from road_aar.storage.files import user_path
 
 log = logging.getLogger(__name__)
 
-_FEW_EVENTS = 30
+_FEW_EVENTS = 30  # With fewer labelled events than this, the output warns that the metrics are unreliable.
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `evaluate` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "evaluate", evaluate)
     parser.add_argument(
         "scores",
         type=user_path,
         nargs="+",
         metavar="SCORES",
-        help="one or more .npz files; for OATS without --fold, one of each fold. Or folders that `scan` wrote",
+        help="one or more .npz scores files, which are compared with the first; for OATS without --fold, one file "
+        "for each fold. Or else one or more index folders that `scan` wrote",
     )
     options.add_data(parser, split=True, frames=False)
-    form = parser.add_mutually_exclusive_group()
-    options.add_json(form)
-    form.add_argument("--csv", action="store_true", help="print each class's AP as CSV, and nothing else, on stdout")
-    of_indexes = parser.add_argument_group("for indexes, which are scored by events in time")
-    options.add_threshold(of_indexes)
-    of_indexes.add_argument(
-        "--whole", action="store_true", help="the recordings are labelled whole: nothing happens outside their rows"
+    formats = parser.add_mutually_exclusive_group()
+    options.add_json(formats)
+    formats.add_argument(
+        "--csv", action="store_true", help="print each class's AP as CSV, with nothing else on stdout (not for indexes)"
+    )
+    index_options = parser.add_argument_group(
+        "options for indexes, which are evaluated against labelled events in time"
+    )
+    options.add_threshold(index_options)
+    index_options.add_argument(
+        "--whole",
+        action="store_true",
+        help="treat each recording as fully labelled, so that no activity happens outside its rows in the CSV "
+        "(default: evaluate only the time that the rows cover)",
     )
 
 
 def evaluate(arguments: Namespace) -> None:
-    """mAP, per agent and per class, or a comparison of several files; for an index, AP over events"""
+    """Print the mAP and per-class AP of a scores file, compare several files, or print an index's event AP."""
     if any(path.is_dir() for path in arguments.scores):
         if arguments.csv:
             raise UserError("--csv is for scores files. For an index, --json has each class's AP.")
@@ -49,7 +58,7 @@ def evaluate(arguments: Namespace) -> None:
     if arguments.whole or arguments.threshold is not None:
         raise UserError("--whole and --threshold are for an index that `scan` wrote, and not for a scores file.")
     files = [read_scores(path) for path in arguments.scores]
-    if folds := options.for_each_fold(arguments):
+    if folds := options.arguments_by_fold(arguments):
         result = evaluate_folds(files, {fold: options.dataset(each) for fold, each in folds.items()}, arguments.split)
         if arguments.csv:
             return _print_csv({f"AP {fold}": each for fold, each in result["folds"].items()}, {})
@@ -61,29 +70,36 @@ def evaluate(arguments: Namespace) -> None:
         return say(json.dumps(results if len(results) > 1 else result))
     if arguments.csv:
         labels = dataset.labels(arguments.split, dataset.labelled_ids(arguments.split)).of(list(result["AP"]))
-        columns = {f"AP {each['file']}": each for each in results} if results[1:] else {"AP": result}
+        columns = {f"AP {each['file']}": each for each in results} if len(results) > 1 else {"AP": result}
         return _print_csv(columns, dict(zip(result["AP"], labels.sum(0).tolist(), strict=True)))
     published = published_summary(beside_published(results, dataset, arguments.split))
     if len(results) > 1:
-        return say(_comparison(results), *published)
-    interval = f"95% interval of the mAP: {_span(result['interval'])}."
-    say(*_tables_of_classes(result["AP"], dataset.label_space), metrics_summary(result), interval, *published)
+        return say(_comparison_table(results), *published)
+    interval = f"95% interval of the mAP: {_format_interval(result['interval'])}."
+    say(*_per_class_tables(result["AP"], dataset.label_space), metrics_summary(result), interval, *published)
 
 
-def _print_csv(columns: dict[str, dict[str, Any]], positives: dict[str, int]) -> None:
-    """A row for each class, with its AP in each result. What a reader must know about them goes to stderr."""
+def _print_csv(results_by_column: dict[str, dict[str, Any]], positives: dict[str, int]) -> None:
+    """Print a CSV with a row for each class and an AP column for each result, and log the results' caveats.
+
+    `results_by_column` maps each column's heading to a result's metrics. `positives` maps each class to its number
+    of positive clips, and adds a last column unless it is empty.
+    """
     from road_aar.scoring.tables import as_csv
 
-    results = list(columns.values())
+    results = list(results_by_column.values())
     rows = [[name, *(each["AP"].get(name) for each in results)] for name in results[0]["AP"]]
+    header = ["class", *results_by_column]
     if positives:
+        header.append("positives")
         rows = [[*row, positives[row[0]]] for row in rows]
-    say(as_csv([["class", *columns, *["positives"] * bool(positives)], *rows]).removesuffix("\n"))
+    say(as_csv([header, *rows]).removesuffix("\n"))
     for line in dict.fromkeys(line for each in results for line in caveats(each)):
         log.info(line)
 
 
 def _evaluate_indexes(arguments: Namespace) -> None:
+    """Print the event AP and false alarms of each index in `arguments.scores`, and per class if there is only one."""
     from road_aar.archive.evaluation import evaluate_events
     from road_aar.archive.index import Index
 
@@ -104,35 +120,43 @@ def _evaluate_indexes(arguments: Namespace) -> None:
     notes = [f"{each['index']}: its model trained on some of this footage." for each in results if not each["held_out"]]
     if first["events"] < _FEW_EVENTS:
         notes.append(f"With only {counted(first['events'], 'event')}, these figures say little. Label more.")
-    say(table([header, *cells]), basis + hint, *notes, *["The footage is synthetic."] * first["synthetic"])
+    if first["synthetic"]:
+        notes.append("The footage is synthetic.")
+    say(table([header, *cells]), basis + hint, *notes)
 
 
-def _tables_of_classes(precisions: dict[str, float | None], label_space: LabelSpace) -> list[str]:
-    """Atomic activities by route and agent, and custom classes in a list."""
+def _per_class_tables(ap_by_class: dict[str, float | None], label_space: LabelSpace) -> list[str]:
+    """Format each class's AP as up to two text tables.
+
+    The first is a grid of the atomic activities, by route and agent, and the second lists the custom classes. A
+    table that would have no rows is left out.
+    """
     by_route: dict[str, dict[str, float | None]] = {}
-    for name, precision in precisions.items():
+    for name, ap in ap_by_class.items():
         if factors := factors_of(name):
-            by_route.setdefault("-".join(factors.route), {})[factors.agent] = precision
+            by_route.setdefault("-".join(factors.route), {})[factors.agent] = ap
     agents = list(label_space.classes_by_agent())
     atomic = [[route, *map(row.get, agents)] for route, row in by_route.items()]
-    custom = [[name, precision] for name, precision in precisions.items() if not factors_of(name)]
+    custom = [[name, ap] for name, ap in ap_by_class.items() if not factors_of(name)]
     return [
         table([header, *rows]) + "\n" for header, rows in ((["AP", *agents], atomic), (["class", "AP"], custom)) if rows
     ]
 
 
-def _span(interval: list[float] | None, sign: str = "") -> str | None:
+def _format_interval(interval: list[float] | None, sign: str = "") -> str | None:
+    """Format an interval as `0.120 to 0.340`, or return None if there is none. `sign="+"` always shows the signs."""
     return f"{interval[0]:{sign}.3f} to {interval[1]:{sign}.3f}" if interval else None
 
 
-def _comparison(results: list[dict[str, Any]]) -> str:
+def _comparison_table(results: list[dict[str, Any]]) -> str:
+    """Format a table of each scores file's mAP and its difference from the first, with intervals and caveats."""
     rows = [
         [
             each["file"],
             each["mAP"],
-            _span(each["interval"]),
+            _format_interval(each["interval"]),
             each.get("difference"),
-            _span(each.get("difference_interval"), "+"),
+            _format_interval(each.get("difference_interval"), "+"),
         ]
         for each in results
     ]

@@ -1,4 +1,4 @@
-"""`events train` and `events evaluate`."""
+"""The commands `road-aar events train` and `road-aar events evaluate`, and `preview` for event data."""
 
 import json
 from argparse import Namespace
@@ -15,34 +15,53 @@ from road_aar.storage.run_folder import model_file
 
 
 def add_command(commands: options.Commands) -> None:
-    group = commands.add_parser(
-        "events", help="spiking models for event cameras, with ShapeAug; needs the events extra"
-    )
-    inner = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    training, evaluating = (
-        options.add_command(inner, run.__name__, run, resumes=run is train) for run in (train, evaluate)
-    )
+    """Add the `events` command and its subcommands `train` and `evaluate` to the command line."""
+    summary = "Train and evaluate spiking networks on event-camera data, with ShapeAug. Needs the `events` extra."
+    group = commands.add_parser("events", help=summary, description=summary)
+    subcommands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    training = options.add_command(subcommands, "train", train, resumes=True)
+    evaluating = options.add_command(subcommands, "evaluate", evaluate)
     training.add_argument(
-        "config", metavar="CONFIG", help=f"a YAML file, or one of {', '.join(yaml_layers.built_in(SHIPPED))}"
+        "config",
+        metavar="CONFIG",
+        help=f"a YAML file, or the name of a built-in config: {', '.join(yaml_layers.built_in(SHIPPED))}",
     )
-    options.add_out(training, "RUN", "the run folder")
+    options.add_out(training, "RUN", "the run folder to write checkpoints and logs to")
     options.add_overrides(training)
-    evaluating.add_argument("run", type=user_path, metavar="RUN", help="a run folder or a saved model")
-    evaluating.add_argument("--split", choices=["train", "val", "test"], default="test", help="default: %(default)s")
-    evaluating.add_argument("--corrupt", choices=CORRUPTIONS, help="test robustness: change every sample so")
+    evaluating.add_argument(
+        "run", type=user_path, metavar="RUN", help="the run folder that `events train` wrote, or a saved model from it"
+    )
+    evaluating.add_argument(
+        "--split",
+        choices=["train", "val", "test"],
+        default="test",
+        help="the split to evaluate on (default: %(default)s)",
+    )
+    evaluating.add_argument(
+        "--corrupt",
+        choices=CORRUPTIONS,
+        help="test robustness by applying this corruption to every sample (default: no corruption)",
+    )
     options.add_json(evaluating)
     for parser in (training, evaluating):
-        parser.add_argument("--data", type=user_path, required=True, metavar="ROOT", help="the dataset, as published")
+        parser.add_argument(
+            "--data",
+            type=user_path,
+            required=True,
+            metavar="ROOT",
+            help="the folder of the event dataset, in the layout in which it was published",
+        )
         options.add_precision(parser)
 
 
 def require_extra() -> None:
+    """Raise `UserError` unless the optional packages of the `events` extra are installed."""
     if not all(map(find_spec, ("spikingjelly", "pycocotools", "aedat"))):
         raise UserError('Event models need the events extra. In the project\'s folder: pip install ".[events]"')
 
 
-def is_config(name: str) -> bool:
-    """Whether this names a config for events, and not one for video."""
+def is_event_config(name: str) -> bool:
+    """Return whether `name` is a built-in config or a YAML file for an event model, and not for a video model."""
     path = user_path(name)
     return name in yaml_layers.built_in(SHIPPED) or (
         path.suffix in (".yaml", ".yml") and path.is_file() and "data" in yaml_layers.read_yaml(path)
@@ -50,7 +69,7 @@ def is_config(name: str) -> bool:
 
 
 def train(arguments: Namespace) -> None:
-    """train a spiking model; the same command resumes it"""
+    """Train a spiking network on an event dataset. Run the same command again to resume."""
     require_extra()
     config = load_config(arguments.config, arguments.overrides)
 
@@ -64,7 +83,7 @@ def train(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    """score a spiking model: accuracy, or Gen1's mAP"""
+    """Print a spiking network's accuracy on a split, or its detection mAP for Gen1."""
     require_extra()
 
     from road_aar.events import evaluation
@@ -79,6 +98,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def preview(arguments: Namespace) -> None:
+    """Write the output of `road-aar preview` for an event config: samples before and after augmentation."""
     require_extra()
 
     from road_aar.events.preview import write_preview

@@ -1,4 +1,4 @@
-"""`road-aar export`."""
+"""The `road-aar export` command."""
 
 from argparse import Namespace
 
@@ -10,13 +10,14 @@ from road_aar.storage.run_folder import model_file
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `export` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "export", export)
     options.add_model(parser)
-    options.add_out(parser, "FILE", "the .onnx to write, or a .pt2 for torch.export")
+    options.add_out(parser, "FILE", "the file to write: .onnx for ONNX, or .pt2 for torch.export")
 
 
 def export(arguments: Namespace) -> None:
-    """write a model for ONNX or torch.export, and check it against the original"""
+    """Export a model to ONNX or torch.export, and check that the export gives the original's scores."""
     path, out = model_file(arguments.model), options.output_file(arguments, outputs.EXPORTED_MODEL)
     config = read_card(path).config
 

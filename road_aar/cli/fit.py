@@ -1,4 +1,4 @@
-"""`road-aar fit`."""
+"""The `road-aar fit` command."""
 
 from argparse import Namespace
 
@@ -11,28 +11,41 @@ from road_aar.storage import outputs
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `fit` command and its arguments to the command-line parser."""
     parser = options.add_recipe(options.add_command(commands, "fit", fit, resumes=True), runs=True)
-    parser.add_argument("--split", choices=["train", "val", "test"], default="val", help="default: %(default)s")
-    parser.add_argument("--budget", type=float, default=1.0, help="a share of the whole ensemble's cost (default: 1)")
-    options.add_out(parser, "YAML", "the recipe to write")
+    parser.add_argument(
+        "--split",
+        choices=["train", "val", "test"],
+        default="val",
+        help="the held-out split to fit on; test is refused, as is a split that a member trained on (default: "
+        "%(default)s)",
+    )
+    parser.add_argument(
+        "--budget",
+        type=float,
+        default=1.0,
+        help="the most that the chosen models may cost to run, as a fraction of the whole ensemble's operations "
+        "(default: 1)",
+    )
+    options.add_out(parser, "YAML", "the YAML file to write the fitted recipe to")
 
 
 def fit(arguments: Namespace) -> None:
-    """choose an ensemble's members and weights, and write them as a recipe"""
+    """Choose an ensemble's members and fusion weights on a held-out split, and write them as a new recipe."""
     recipe, dataset = options.recipe_and_dataset(arguments)
     out = options.output_file(arguments, outputs.FITTED_RECIPE)
-    found = fit_recipe(recipe, arguments.runs, dataset, arguments.split, arguments.budget, arguments.precision, out)
-    where = ["--runs", arguments.runs, *data_options(arguments), "--split", "test", "--out", "test.npz"]
+    fitted = fit_recipe(recipe, arguments.runs, dataset, arguments.split, arguments.budget, arguments.precision, out)
+    next_options = ["--runs", arguments.runs, *data_options(arguments), "--split", "test", "--out", "test.npz"]
     say(
         table(
             [
                 ["weights", f"mAP, {FOLDS}-fold cross-validated"],
-                ["equal", found.equal_map],
-                ["fitted", found.fitted_map],
+                ["equal", fitted.equal_map],
+                ["fitted", fitted.fitted_map],
             ]
         ),
         *caveats({"synthetic": dataset.synthetic}),
-        "The fit does not beat equal weights, so they stay." if found.kept_equal else "The fitted weights win.",
-        f"Wrote {out}: {len(found.weights) if found.weights else 'all'} models, at {found.cost:.0%} of the cost.",
-        f"Next: {command('ensemble', out, *where)}",
+        "The fit does not beat equal weights, so they stay." if fitted.kept_equal else "The fitted weights win.",
+        f"Wrote {out}: {len(fitted.weights) if fitted.weights else 'all'} models, at {fitted.cost:.0%} of the cost.",
+        f"Next: {command('ensemble', out, *next_options)}",
     )

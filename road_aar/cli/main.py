@@ -1,4 +1,4 @@
-"""The `road-aar` command."""
+"""The entry point of the `road-aar` command."""
 
 import argparse
 import io
@@ -17,7 +17,7 @@ from road_aar.config.plugin_import import import_file
 from road_aar.errors import UserError
 from road_aar.runtime import distributed, resources, signals
 
-# The modules of this package, in the order of --help.
+# These modules of this package each define a command. --help lists them in this order.
 _COMMANDS = (
     *("demo", "run", "ensemble", "synth", "check", "train", "predict", "import_checkpoint", "evaluate", "submit"),
     *("sweep", "share"),
@@ -27,12 +27,15 @@ _COMMANDS = (
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Build the argument parser of `road-aar`, with all of its commands."""
     parser = argparse.ArgumentParser(
         prog="road-aar",
         description="Recognise atomic activities in driving video.",
         epilog="With no data, start with `road-aar demo`. With TACO: `road-aar run paper --data TACO --out out`.",
     )
-    parser.add_argument("--version", action="version", version=f"road-aar {__version__}")
+    parser.add_argument(
+        "--version", action="version", version=f"road-aar {__version__}", help="print the version and exit"
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMANDS:
         import_module(f"road_aar.cli.{name}").add_command(commands)
@@ -40,15 +43,22 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv` (by default the process's arguments), and return the exit status.
+
+    The status is 0 on success, 1 for a `UserError`, an `OSError` or running out of memory, 130 after Ctrl-C, and 141
+    if stdout was closed early. Any other exception is a bug, and propagates with its traceback.
+    """
     parser = build_parser()
     arguments, rest = parser.parse_known_args(argv)
-    # Settings may stand anywhere among the options, which argparse does not allow a positional.
+    # Overrides may appear anywhere among the options. Argparse cannot parse a positional like that, so they are
+    # collected from the words that it left over.
     if stray := [word for word in rest if word.startswith("-") or "overrides" not in arguments]:
         parser.error(f"unrecognized arguments: {' '.join(stray)}")
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
     resources.shorten_busy_waiting()
     _log_to_stderr()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it could not print every file's name
+    # On Windows, the default encoding of a redirected stdout cannot represent every file name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with signals.handled_by(signal.default_int_handler):
@@ -56,8 +66,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 import_file(file)
             arguments.command(arguments)
         distributed.destroy_process_group()
-    except BrokenPipeError:  # the reader has seen enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+    except BrokenPipeError:  # The reader of the pipe closed it early, as `head` does.
+        # Without this redirection, Python's flush of stdout at exit would fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
         if distributed.is_main() or not getattr(error, "on_every_process", False):
@@ -76,14 +87,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-class _AboveProgress(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """A logging handler that prints to stderr, above any progress bars if stderr is a terminal."""
+
     def emit(self, record: logging.LogRecord) -> None:
+        """Print the record's message to stderr, with the prefix `warning: ` for warnings and errors."""
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         (tqdm.write if sys.stderr.isatty() else print)(prefix + record.getMessage(), file=sys.stderr)
 
 
 def _log_to_stderr() -> None:
+    """Send the `road_aar` logger's messages to stderr. Ranks other than the main one show only errors."""
     logger = logging.getLogger("road_aar")
-    logger.handlers = [_AboveProgress()]
+    logger.handlers = [_StderrHandler()]
     logger.propagate = False
     logger.setLevel(logging.INFO if distributed.is_main() else logging.ERROR)

@@ -1,4 +1,4 @@
-"""What commands print when they end."""
+"""Formatting and printing the summaries that commands show when they finish."""
 
 import argparse
 import shlex
@@ -14,18 +14,22 @@ from road_aar.scoring.metrics import caveats
 
 
 def say(*lines: str) -> None:
+    """Print each argument on its own line on stdout, in the main process only."""
     if distributed.is_main():
         print(*lines, sep="\n")
 
 
 def command(*words: object) -> str:
-    """A command to suggest, with the plug-ins of this one."""
+    """Return a shell-quoted `road-aar` command line to suggest, with `--plugin` for every plug-in that is loaded."""
     plugins = [word for file in imported_files() for word in ("--plugin", file)]
     return shlex.join(["road-aar", *map(str, [*words, *plugins])])
 
 
 def data_options(arguments: argparse.Namespace, *, frames: bool = True) -> list[object]:
-    """The dataset's options, for the next command."""
+    """Return the dataset options that the user gave, as command-line words to repeat in a suggested command.
+
+    Pass `frames=False` if that command reads no frames, and so has no `--skip-missing`.
+    """
     given = {
         "--data": arguments.data,
         "--splits": arguments.splits,
@@ -38,20 +42,26 @@ def data_options(arguments: argparse.Namespace, *, frames: bool = True) -> list[
     return [*(word for option, value in pairs if value for word in (option, value)), *skip]
 
 
-def scores_written(arguments: argparse.Namespace, dataset: Dataset, about: dict[str, Any]) -> None:
-    where = [arguments.out, *data_options(arguments, frames=False), "--split", arguments.split]
+def say_scores_written(arguments: argparse.Namespace, dataset: Dataset, about: dict[str, Any]) -> None:
+    """Print a written scores file's caveats and path, and suggest the next command.
+
+    That is `submit` for a test split without labels, and otherwise `evaluate`. `about` is the scores' metadata.
+    """
+    next_options = [arguments.out, *data_options(arguments, frames=False), "--split", arguments.split]
     to_submit = arguments.split == "test" and not dataset.has_labels("test")
-    following = ["submit", *where, "--out", "submission.zip"] if to_submit else ["evaluate", *where]
-    say(*caveats(about), f"Wrote {arguments.out}", f"Next: {command(*following)}")
+    next_words = ["submit", *next_options, "--out", "submission.zip"] if to_submit else ["evaluate", *next_options]
+    say(*caveats(about), f"Wrote {arguments.out}", f"Next: {command(*next_words)}")
 
 
-def model_written(arguments: argparse.Namespace, dataset: Dataset, path: Path) -> None:
+def say_model_written(arguments: argparse.Namespace, dataset: Dataset, path: Path) -> None:
+    """Print the path of a model that was written, and suggest the `predict` command that scores it."""
     split = dataset.scoring_split
-    where = [*data_options(arguments), "--split", split, "--out", path.with_name(f"{split}.npz")]
-    say(f"Wrote {path}", f"Next: {command('predict', arguments.out, *where)}")
+    next_options = [*data_options(arguments), "--split", split, "--out", path.with_name(f"{split}.npz")]
+    say(f"Wrote {path}", f"Next: {command('predict', arguments.out, *next_options)}")
 
 
 def metrics_summary(result: dict[str, Any]) -> str:
+    """Format one result as text: a table of its mAPs, the clips and label file that they rest on, and its caveats."""
     keys = [key for key in result if key.startswith("mAP")]
     basis = (
         f"{result['clips']} {result['split']} clips, by {result['label_file']} (SHA-256 {result['label_sha256'][:12]})."
@@ -60,6 +70,10 @@ def metrics_summary(result: dict[str, Any]) -> str:
 
 
 def folds_summary(result: dict[str, Any]) -> str:
+    """Format the mAPs of each OATS fold and their mean as a table, followed by the caveats.
+
+    If all folds were evaluated on test, the published results follow.
+    """
     keys, folds = [key for key in result if key.startswith("mAP")], result["folds"]
     rows = [[fold, each["clips"], *(each[key] for key in keys)] for fold, each in folds.items()]
     published = on_oats(None) if all(each["split"] == "test" for each in folds.values()) else None
@@ -69,6 +83,7 @@ def folds_summary(result: dict[str, Any]) -> str:
 
 
 def published_summary(published: Published | None) -> list[str]:
+    """Return the lines that show a table of published results and its note, or no lines if `published` is None."""
     if not published:
         return []
     rows = [[each.method, each.metrics["mAP"], each.source] for each in published.results]
@@ -76,14 +91,18 @@ def published_summary(published: Published | None) -> list[str]:
 
 
 def duration(seconds: float) -> str:
-    unit, size = next(
-        (each for each in (("days", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * each[1]), ("s", 1)
-    )
-    return f"{seconds / size:.1f} {unit}"
+    """Format a duration, such as `3.5 h`, in the largest unit (days, h, min or s) of which it has at least two."""
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.1f} s"
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
-    """Text to the left in the first column, and to the right in the others."""
+    """Format rows as a text table, with the first column aligned left and the others right.
+
+    Floats get three decimals, and None is shown as `-`.
+    """
     cells = [
         ["-" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
         for row in rows

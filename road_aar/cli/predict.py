@@ -1,9 +1,9 @@
-"""`road-aar predict`."""
+"""The `road-aar predict` command."""
 
 from argparse import Namespace
 
 from road_aar.cli import options
-from road_aar.cli.messages import say, scores_written
+from road_aar.cli.messages import say, say_scores_written
 from road_aar.inference.predict import predict as predict_split
 from road_aar.runtime import distributed
 from road_aar.storage import outputs
@@ -11,17 +11,18 @@ from road_aar.storage.run_folder import model_file
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `predict` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "predict", predict)
     options.add_model(parser)
     options.add_data(parser, split=True)
-    options.add_out(parser, "SCORES", "the .npz file to write")
+    options.add_out(parser, "SCORES", "the .npz scores file to write")
     options.add_windows(parser)
     options.add_occlude(parser)
     options.add_precision(parser)
 
 
 def predict(arguments: Namespace) -> None:
-    """score a split with one model"""
+    """Score every clip of a split with one model, and write a scores file."""
     path, out = model_file(arguments.model), options.output_file(arguments, outputs.SCORES)
     say(f"Model: {path}")
     dataset = options.dataset(arguments)
@@ -34,4 +35,4 @@ def predict(arguments: Namespace) -> None:
         occlusion=arguments.occlude,
     )
     distributed.on_main(lambda: scores.write(out))
-    scores_written(arguments, dataset, scores.about)
+    say_scores_written(arguments, dataset, scores.about)

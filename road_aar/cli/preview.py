@@ -1,4 +1,4 @@
-"""`road-aar preview`."""
+"""The `road-aar preview` command."""
 
 from argparse import Namespace
 
@@ -9,18 +9,30 @@ from road_aar.storage import outputs
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `preview` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "preview", preview)
-    parser.add_argument("config", metavar="CONFIG", help="as for `train` or `events train`")
+    parser.add_argument(
+        "config",
+        metavar="CONFIG",
+        help="the config whose augmentation is shown: any that `train` or `events train` accepts",
+    )
     options.add_data(parser)
-    parser.add_argument("--clips", type=int, choices=range(1, 33), default=6, metavar="N", help="default: %(default)s")
-    options.add_out(parser, "FILE", "the .png, .gif or .mp4 to write")
+    parser.add_argument(
+        "--clips",
+        type=int,
+        choices=range(1, 33),
+        default=6,
+        metavar="N",
+        help="the number of clips to show, from 1 to 32 (default: %(default)s)",
+    )
+    options.add_out(parser, "FILE", "the .png, .gif or .mp4 file to write")
     options.add_overrides(parser)
 
 
 def preview(arguments: Namespace) -> None:
-    """show training clips before and after augmentation, with their labels"""
+    """Write a picture or video of training clips before and after augmentation, with their labels."""
     out = options.output_file(arguments, outputs.PREVIEW)
-    if events.is_config(arguments.config):
+    if events.is_event_config(arguments.config):
         events.preview(arguments)
     else:
         from road_aar.report.preview import write_preview

@@ -1,4 +1,4 @@
-"""`road-aar recognize`."""
+"""The `road-aar recognize` command."""
 
 import logging
 from argparse import Namespace
@@ -32,24 +32,37 @@ log = logging.getLogger(__name__)
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `recognize` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "recognize", recognize)
     options.add_model_and_footage(parser)
-    options.add_question(parser)
+    options.add_query_options(parser)
     add = parser.add_argument
-    add("--reader", choices=READERS, default=READERS[0])
-    add("--tracks", type=user_path, metavar="FILE", help="your own, in MOTChallenge's format, in place of detecting")
+    add(
+        "--reader",
+        choices=READERS,
+        default=READERS[0],
+        help="the video decoder; decord needs the `decord` extra (default: %(default)s)",
+    )
+    add(
+        "--tracks",
+        type=user_path,
+        metavar="FILE",
+        help="for a track model and one input: read the tracks from this MOTChallenge file (default: detect and "
+        "track the road users)",
+    )
     add(
         "--attention",
         type=user_path,
         metavar="FILE",
-        help="also write an .mp4 or .gif of who does each activity, or where the model looks",
+        help="for one input: also write an .mp4 or .gif that shows a pixel model's attention, or which road users "
+        "a track model credits with each activity",
     )
 
 
 def recognize(arguments: Namespace) -> None:
-    """name the activities in videos or frame folders"""
+    """Print the activities in videos or frame folders, with their times and scores."""
     require_threshold(arguments.threshold)
-    faults: list[UserError] = []  # one input that cannot be read does not cost the results of the others
+    faults: list[UserError] = []  # These are raised at the end, so that an unreadable input does not stop the others.
     clips = [clip for path in arguments.videos for clip in find_clips(path, FPS, arguments.reader, faults.append)]
     if not clips:
         raise UserError("\n".join(map(str, faults)))
@@ -69,10 +82,10 @@ def recognize(arguments: Namespace) -> None:
     among = set(matching_any(arguments.find, model.classes)) if arguments.find else None
     fps = model.model_set.frame_rate(arguments.fps)
     model.model_set.report_assumed_rate(arguments.fps, clips)
-    given = model.given_tracks(arguments.tracks) if arguments.tracks else None
-    form = "json" if arguments.json else "csv" if arguments.csv else "text"
-    with ResultPrinter(form, among, arguments.threshold) as printer:
-        for outcome in _outcomes(model, clips, fps, given):
+    given_tracks = model.given_tracks(arguments.tracks) if arguments.tracks else None
+    output_format = "json" if arguments.json else "csv" if arguments.csv else "text"
+    with ResultPrinter(output_format, among, arguments.threshold) as printer:
+        for outcome in _score_clips(model, clips, fps, given_tracks):
             if isinstance(outcome, UserError):
                 faults.append(outcome)
                 continue
@@ -87,25 +100,31 @@ def recognize(arguments: Namespace) -> None:
         raise UserError("\n".join(map(str, faults)))
 
 
-def _outcomes(
-    model: Recogniser, clips: list[Clip], fps: float, given: GivenTracks | None
+def _score_clips(
+    model: Recogniser, clips: list[Clip], fps: float, given_tracks: GivenTracks | None
 ) -> Iterator[Recognition | UserError]:
-    """Each clip's result or error, in order. Processes take the clips in turns."""
+    """Score the clips, and yield each one's result, or the error that prevented it, in order.
 
-    def score(turn: tuple[Clip, ...]) -> list[Recognition | UserError]:
-        # The copy takes its index of frames with it when it is done.
-        has_work = distributed.rank() < len(turn)
-        return [model.try_clip(replace(turn[distributed.rank()], fps=fps), given)] if has_work else []
+    With several processes, each rank scores one clip of every round, and all ranks yield all results.
+    """
+
+    def score(round_clips: tuple[Clip, ...]) -> list[Recognition | UserError]:
+        """Score this rank's clip of the round. Return a list of its one outcome, or an empty list if it has none."""
+        if distributed.rank() >= len(round_clips):
+            return []
+        # A copy of the clip is scored, so that its frame index is freed afterwards.
+        return [model.try_clip(replace(round_clips[distributed.rank()], fps=fps), given_tracks)]
 
     with progress("recognising", len(clips), "input") as bar:
-        for turn in batched(clips, distributed.count(), strict=False):
-            yield from chain.from_iterable(distributed.on_each(partial(score, turn)))
-            bar.update(len(turn))
+        for round_clips in batched(clips, distributed.count(), strict=False):
+            yield from chain.from_iterable(distributed.on_each(partial(score, round_clips)))
+            bar.update(len(round_clips))
 
 
 def _write_attention(
     model: Recogniser, clip: Clip, result: Recognition, among: set[str] | None, arguments: Namespace
 ) -> None:
+    """Write the `--attention` video for one scored clip, showing only the classes in `among` if that is given."""
     from road_aar.report.attention import write_attention
 
     clip.copies = clip.stored_copies

@@ -1,4 +1,4 @@
-"""`road-aar report`."""
+"""The `road-aar report` command."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -11,19 +11,33 @@ from road_aar.storage.files import user_path
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `report` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "report", report)
     parser.add_argument(
-        "paths", type=user_path, nargs="+", metavar="PATH", help="the folder of `run`, run folders or scores files"
+        "paths",
+        type=user_path,
+        nargs="+",
+        metavar="PATH",
+        help="what to report on: output folders of `road-aar run` or `road-aar sweep`, run folders, or scores files",
     )
     options.add_data(parser, frames=False, required=False)
-    parser.add_argument("--split", choices=SPLITS, help="default: val, or test if only that is labelled")
     parser.add_argument(
-        "--out", type=user_path, default=Path("report.html"), metavar="HTML", help="default: %(default)s"
+        "--split",
+        choices=SPLITS,
+        help="the split to evaluate the scores on (default: val, or test if the dataset has test labels and no val "
+        "split)",
+    )
+    parser.add_argument(
+        "--out",
+        type=user_path,
+        default=Path("report.html"),
+        metavar="HTML",
+        help="the HTML file to write (default: %(default)s)",
     )
 
 
 def report(arguments: Namespace) -> None:
-    """write one HTML page about runs and scores"""
+    """Write one self-contained HTML page about training runs and, with --data, their scores."""
     from road_aar.report.page import write_report
 
     out = options.output_file(arguments, outputs.REPORT)

@@ -1,4 +1,4 @@
-"""`road-aar run`."""
+"""The `road-aar run` command."""
 
 from argparse import Namespace
 from typing import Any
@@ -21,31 +21,41 @@ from road_aar.training.video.train import in_groups
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `run` command and its arguments to the command-line parser."""
     parser = options.add_recipe(options.add_command(commands, "run", run, resumes=True))
-    options.add_out(parser, "DIR", "gets runs/, scores/, metrics.json and submission.zip")
-    parser.add_argument("--dry-run", action="store_true", help="check everything and list the work, but do none")
+    options.add_out(
+        parser, "DIR", "the folder to write runs/, scores/, metrics.json, report.html, fused.yaml and submission.zip to"
+    )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="check the data and the recipe, list the remaining work and estimate its time and memory, without "
+        "training the models",
+    )
     parser.add_argument(
         "--member",
         action="append",
         metavar="M",
-        help="only train this member: its number in --dry-run, its name, or a pattern. May be repeated",
+        help="train only this member, and skip the later steps. Give its name, a pattern such as 'x3d-*-16', or "
+        "its number in the table of --dry-run. May be repeated",
     )
 
 
 def run(arguments: Namespace) -> None:
-    """check, train, ensemble, evaluate and submit; skips what is done"""
-    if not (folds := options.for_each_fold(arguments)):
-        _run_one(arguments)
+    """Run a recipe end to end: check the data, train, fuse, evaluate and write the submission. Skips finished work."""
+    if not (folds := options.arguments_by_fold(arguments)):
+        _run_on_one_dataset(arguments)
         return
     results, path = {}, arguments.out / "metrics.json"
     if path.exists():
         outputs.require_replaceable(path, outputs.METRICS)
         if not (arguments.dry_run or arguments.member):
-            distributed.on_main(path.unlink)  # it would outlive the first fold that changes
-    for fold, of_fold in folds.items():
+            # The stored mean over the folds would be out of date as soon as one fold changes.
+            distributed.on_main(path.unlink)
+    for fold, fold_arguments in folds.items():
         say(f"Fold {fold}")
-        of_fold.out = arguments.out / fold
-        if metrics := _run_one(of_fold):
+        fold_arguments.out = arguments.out / fold
+        if metrics := _run_on_one_dataset(fold_arguments):
             results[fold] = metrics
     if results:
         mean = over_folds(results)
@@ -53,8 +63,11 @@ def run(arguments: Namespace) -> None:
         say("", folds_summary(mean), f"Wrote {path}")
 
 
-def _run_one(arguments: Namespace) -> dict[str, Any] | None:
-    """Gives the metrics, if the run goes as far as those."""
+def _run_on_one_dataset(arguments: Namespace) -> dict[str, Any] | None:
+    """Carry out `road-aar run` on one dataset or OATS fold, and return the ensemble's metrics.
+
+    Return None with `--dry-run` or `--member`, which stop before the evaluation.
+    """
     recipe, dataset = options.recipe_and_dataset(arguments)
     if arguments.dry_run:
         _dry_run(recipe, dataset, arguments)
@@ -70,6 +83,7 @@ def _run_one(arguments: Namespace) -> dict[str, Any] | None:
 
 
 def run_recipe(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> dict[str, Any]:
+    """Train and evaluate a recipe in `arguments.out`, write its report, print a summary and return the metrics."""
     from road_aar.report.page import write_report
 
     out, split = arguments.out, dataset.scoring_split
@@ -79,7 +93,7 @@ def run_recipe(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> dict[s
     wrote = [path for path in (out / "submission.zip", report) if path.exists()]
     clip = dataset.clips(split)[0]
     say(
-        _comparison(metrics),
+        _member_comparison(metrics),
         metrics_summary(metrics),
         f"Wrote {listing(wrote)}, and in that folder metrics.json, scores/ and runs/.",
         f"Next: {command('recognize', out, 'VIDEO' if dataset.stretches_frames else clip.path)}",
@@ -87,19 +101,25 @@ def run_recipe(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> dict[s
     return metrics
 
 
-def _comparison(metrics: dict[str, Any]) -> str:
-    last = {row["member"]: row for row in metrics["members"]}.values()
+def _member_comparison(metrics: dict[str, Any]) -> str:
+    """Format a table of each member's mAP beside the standard model's and the ensemble's on the same classes.
+
+    Each member is shown at its last fused epoch. Below the table come the best single model (on val only) and the
+    ensemble's overall mAP.
+    """
+    last_epoch_rows = {row["member"]: row for row in metrics["members"]}.values()
     keys = ["member", "epoch", "classes", "mAP", "standard_mAP", "ensemble_mAP"]
     header = [f"{metrics['split']} mAP on own classes", "epoch", "classes", "model", "standard", "ensemble"]
-    lines = ["", table([header, *([row[key] for key in keys] for row in last)]), ""]
-    whole = [row for row in metrics["members"] if row["classes"] == len(metrics["AP"])]
-    if whole and metrics["split"] == "val":  # no model is picked by its test score
-        best = max(whole, key=lambda row: row["mAP"])
+    lines = ["", table([header, *([row[key] for key in keys] for row in last_epoch_rows)]), ""]
+    all_class_rows = [row for row in metrics["members"] if row["classes"] == len(metrics["AP"])]
+    if all_class_rows and metrics["split"] == "val":  # A model must never be picked by its test score.
+        best = max(all_class_rows, key=lambda row: row["mAP"])
         lines.append(f"Best single model: {best['mAP']:.3f} ({best['member']}, epoch {best['epoch']})")
     return "\n".join([*lines, f"Ensemble:          {metrics['mAP']:.3f} ({len(metrics['members'])} models)", ""])
 
 
 def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
+    """Check the data and the recipe, and print each member's state, the forward passes left and a cost estimate."""
     runs = arguments.out / "runs"
     jobs = training_jobs(recipe, runs)
     pipeline.prepare(jobs, dataset, pipeline.splits_of(dataset))
@@ -113,11 +133,12 @@ def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
         passes = forward_passes(recipe, runs, dataset, split, arguments.precision)
         say(f"{split}: {passes.left:,} of {passes.total:,} forward passes to make, over {passes.clips} clips.")
     if groups := [group for group in in_groups(jobs) if not all(job.finished for job in group)]:
-        _estimate(groups, recipe, dataset, arguments.precision)
+        _print_cost_estimate(groups, recipe, dataset, arguments.precision)
     say("Next: the same command without --dry-run.")
 
 
-def _estimate(groups: list[list[Job]], recipe: Recipe, dataset: Dataset, precision: str) -> None:
+def _print_cost_estimate(groups: list[list[Job]], recipe: Recipe, dataset: Dataset, precision: str) -> None:
+    """Time a few steps of each group of jobs that train together, and print its estimated time, memory and cache."""
     from road_aar.pipeline.estimate import estimate
 
     rows: list[list[object]] = [["trained together", "training", "scoring", "GB per process", "GB of cached features"]]

@@ -1,4 +1,4 @@
-"""`road-aar scan`."""
+"""The `road-aar scan` command."""
 
 from argparse import Namespace
 
@@ -10,13 +10,14 @@ from road_aar.runtime import distributed
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `scan` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "scan", scan, resumes=True)
     options.add_model_and_footage(parser)
-    options.add_out(parser, "INDEX", "the folder of the index")
+    options.add_out(parser, "INDEX", "the index folder to create or update")
 
 
 def scan(arguments: Namespace) -> None:
-    """score footage into an index for `search`; the same command takes in what is new or changed"""
+    """Score footage and store the scores in an index for `search`. Run it again to add new or changed files."""
     summary = api.scan(
         arguments.model,
         arguments.videos,
@@ -34,7 +35,11 @@ def scan(arguments: Namespace) -> None:
         "deleted and now forgotten": summary.forgotten,
         "failed": len(summary.faults),
     }
-    said = ", ".join(f"{count} {words}" for words, count in counts.items() if count or words == "scored")
-    say(f"Inputs: {said}.", f"The index is {arguments.out}", f"Next: {command('search', arguments.out, '--top', 20)}")
+    counts_text = ", ".join(f"{count} {label}" for label, count in counts.items() if count or label == "scored")
+    say(
+        f"Inputs: {counts_text}.",
+        f"The index is {arguments.out}",
+        f"Next: {command('search', arguments.out, '--top', 20)}",
+    )
     if summary.faults and distributed.is_main():
         raise UserError("\n".join(summary.faults))

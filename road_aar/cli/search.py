@@ -1,4 +1,4 @@
-"""`road-aar search`."""
+"""The `road-aar search` command."""
 
 import json
 import logging
@@ -22,38 +22,76 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MOST_UNASKED = 500  # videos that are written without --top
+_MAX_VIDEOS_WITHOUT_TOP = 500  # Writing more videos than this needs an explicit --top.
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `search` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "search", search)
     add = parser.add_argument
-    add("index", type=user_path, metavar="INDEX", help="the folder that `scan` wrote")
-    options.add_question(parser)
+    add("index", type=user_path, metavar="INDEX", help="the index folder that `scan` wrote")
+    options.add_query_options(parser)
     add(
         "--with",
         action="append",
         default=[],
         dest="together_with",
         metavar="PATTERN",
-        help="only while another activity that fits this happens too. If it is repeated, all must",
+        help="keep only the segments in which another activity that matches this pattern also happens. If "
+        "repeated, every pattern must be matched",
     )
-    add("--min-duration", type=float, default=0, metavar="SECONDS", help="only hits that last this long")
-    add("--top", type=int, metavar="K", help="only the K surest hits")
-    add("--unsure", action="store_true", help="with --top: the K moments whose scores are nearest to the threshold")
-    add("--cut", type=user_path, metavar="DIR", help="write each hit as a video")
-    add("--margin", type=float, default=2, metavar="SECONDS", help="before and after a hit (default: %(default)s)")
-    add("--html", type=user_path, metavar="FILE", help="write a page of the hits, with their videos")
-    add("--label-studio", type=user_path, metavar="DIR", help="write the hits as tasks, with the predictions ticked")
+    add(
+        "--min-duration",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="keep only the hits that last at least this long (default: %(default)s)",
+    )
+    add("--top", type=int, metavar="K", help="keep only the K hits with the highest scores (default: all hits)")
+    add(
+        "--unsure",
+        action="store_true",
+        help="with --top: find the K single segments whose scores are nearest to the threshold, on either side of "
+        "it, for example to label them",
+    )
+    add("--cut", type=user_path, metavar="DIR", help="write each hit to this folder as an MP4 video")
+    add(
+        "--margin",
+        type=float,
+        default=2,
+        metavar="SECONDS",
+        help="how much footage to include before and after each hit in the videos of --cut and --html (default: "
+        "%(default)s)",
+    )
+    add(
+        "--html",
+        type=user_path,
+        metavar="FILE",
+        help="write an HTML page that shows the hits. Their videos go to the folder of --cut, or else to a folder "
+        "beside the page",
+    )
+    add(
+        "--label-studio",
+        type=user_path,
+        metavar="DIR",
+        help="write the hits to this folder as Label Studio tasks, with the model's predictions already ticked",
+    )
 
 
 def search(arguments: Namespace) -> None:
-    """find activities in an index, with no model; cut them, show them, or send them for labelling"""
+    """Find activities in an index without running a model, and print the hits, cut them out or export them to label."""
     from road_aar.archive.index import Index
     from road_aar.archive.searching import Query, search_index
 
-    names = ("find", "together_with", "threshold", "min_duration", "top", "unsure")
-    query, index = Query(*(getattr(arguments, name) for name in names)), Index.open(arguments.index)
+    query = Query(
+        find=arguments.find,
+        together_with=arguments.together_with,
+        threshold=arguments.threshold,
+        min_duration=arguments.min_duration,
+        top=arguments.top,
+        unsure=arguments.unsure,
+    )
+    index = Index.open(arguments.index)
     found = search_index(index, query, every_input=arguments.json and query.is_as_recognize)
     if arguments.cut or arguments.html or arguments.label_studio:
         _write_files(found, arguments)
@@ -75,11 +113,13 @@ def search(arguments: Namespace) -> None:
 
 
 def _as_text(source: IndexedInput, hits: Iterable[Hit]) -> str:
+    """Format one input as text: its name, then a line for each hit, with the date and time of recording if known."""
     lines = (as_line(hit.sighting) + (f"  ({hit.recorded:%Y-%m-%d %H:%M:%S})" if hit.recorded else "") for hit in hits)
     return "\n".join([printable(source.input), *lines, ""])
 
 
 def _print_json(found: Found) -> None:
+    """Print the search results as a JSON list with one entry per input, including the boxes of each hit's agents."""
     from road_aar.archive.hits import add_details
 
     listed = list(found.by_input())
@@ -90,18 +130,22 @@ def _print_json(found: Found) -> None:
             "input": source.input,
             "activities": [hit.sighting.as_json(hit.agents) for hit in hits],
             "lost": [{"start": start, "end": end} for start, end in source.lost_stretches],
-            "recorded": source.recorded and source.recorded.isoformat(),
+            "recorded": source.recorded.isoformat() if source.recorded else None,
         }
         sys.stdout.write(f"{',' if number else ''}{json.dumps(entry)}\n")
     sys.stdout.write("]\n")
 
 
 def _write_files(found: Found, arguments: Namespace) -> None:
+    """Write the files that `--cut`, `--html` and `--label-studio` ask for.
+
+    A hit whose video cannot be written adds a message to `found.faults`, and does not stop the others.
+    """
     from road_aar.archive import label_studio
 
     if not 0 <= arguments.margin < math.inf:
         raise UserError(f"--margin is {arguments.margin}, but must be 0 seconds or more.")
-    if len(found.hits) > _MOST_UNASKED and not arguments.top:
+    if len(found.hits) > _MAX_VIDEOS_WITHOUT_TOP and not arguments.top:
         raise UserError(f"There are {len(found.hits):,} hits, and each would be a video. Say how many with --top.")
     if arguments.html:
         outputs.require_replaceable(arguments.html, outputs.HITS_PAGE)
@@ -117,10 +161,12 @@ def _write_files(found: Found, arguments: Namespace) -> None:
 
 
 def _write_videos(hits: list[Hit], faults: list[str], arguments: Namespace) -> None:
+    """Cut a video for each hit and, with `--html`, write the page that shows them. Failures are added to `faults`."""
     from road_aar.archive import hits_page
     from road_aar.archive.cutting import for_each_hit
 
     def card(cutter: Cutter, hit: Hit) -> Card:
+        """Cut the hit's video, and return its path with a thumbnail, which is empty unless a page is written."""
         picture = hits_page.thumbnail(cutter, hit) if arguments.html else b""
         return hits_page.Card(cutter.cut_hit(hit, arguments.margin, folder), picture)
 

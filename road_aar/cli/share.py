@@ -1,4 +1,4 @@
-"""`road-aar share`."""
+"""The `road-aar share` command."""
 
 import shlex
 from argparse import Namespace
@@ -11,17 +11,27 @@ from road_aar.storage.run_folder import model_file
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `share` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "share", share)
     options.add_model(parser)
-    options.add_out(parser, "DIR", "gets model.safetensors and README.md")
-    parser.add_argument("--name", default="OWNER/NAME", help="the model's name on the hub, for the card's examples")
+    options.add_out(parser, "DIR", "the folder to write model.safetensors and README.md to")
+    parser.add_argument(
+        "--name",
+        default="OWNER/NAME",
+        help="the model's name on the hub, which the model card's examples use (default: the placeholder %(default)s)",
+    )
     options.add_data(parser, required=False)
-    parser.add_argument("--split", choices=SPLITS, help="that the card's scores are on (default: val, or else test)")
+    parser.add_argument(
+        "--split",
+        choices=SPLITS,
+        help="with --data: the split on which to compute the model card's scores (default: val, or test if the "
+        "dataset has test labels and no val split)",
+    )
     options.add_precision(parser)
 
 
 def share(arguments: Namespace) -> None:
-    """write a folder with a model and its model card, ready for the Hugging Face hub; uploads nothing"""
+    """Write a folder with a model and its model card, ready for the Hugging Face hub. Nothing is uploaded."""
     if arguments.split and not arguments.data:
         raise UserError("--split needs --data.")
     path, dataset = model_file(arguments.model), options.dataset(arguments) if arguments.data else None

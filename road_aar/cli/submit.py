@@ -1,4 +1,4 @@
-"""`road-aar submit`."""
+"""The `road-aar submit` command."""
 
 from argparse import Namespace
 
@@ -12,14 +12,17 @@ from road_aar.storage.files import user_path
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `submit` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "submit", submit)
-    parser.add_argument("scores", type=user_path, metavar="SCORES", help="an .npz scores file")
+    parser.add_argument(
+        "scores", type=user_path, metavar="SCORES", help="the .npz scores file that `predict` or `ensemble` wrote"
+    )
     options.add_data(parser, split=True, frames=False)
-    options.add_out(parser, "ZIP", "the zip to write")
+    options.add_out(parser, "ZIP", "the submission zip to write")
 
 
 def submit(arguments: Namespace) -> None:
-    """write the challenge's zip; needs the id list only"""
+    """Convert a scores file into the challenge's submission zip. Only the dataset's list of clip ids is needed."""
     scores, dataset = read_scores(arguments.scores), options.dataset(arguments)
     ids = dataset.ids(arguments.split)
     write_submission(scores, ids, dataset.label_space.classes, options.output_file(arguments, outputs.SUBMISSION))

@@ -1,4 +1,4 @@
-"""`road-aar sweep`."""
+"""The `road-aar sweep` command."""
 
 from argparse import Namespace
 
@@ -10,23 +10,51 @@ from road_aar.storage.files import user_path
 
 
 def add_command(commands: options.Commands) -> None:
+    """Add the `sweep` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "sweep", sweep, resumes=True)
     options.add_config(parser)
     options.add_data(parser)
-    options.add_out(parser, "DIR", "gets runs/, results.csv, results.md and results.tex")
+    options.add_out(parser, "DIR", "the folder to write runs/, results.csv, results.md and results.tex to")
     add = parser.add_argument
-    add("--vary", action="append", default=[], metavar="KEY=A,B", help="with several, every combination is trained")
-    add("--rows", type=user_path, metavar="YAML", help="named rows, each with the settings that it changes")
-    add("--seeds", type=int, default=3, metavar="N", help="runs for each setting (default: %(default)s)")
-    add("--split", choices=SPLITS, help="that the table is on (default: val, or test if only that is labelled)")
-    add("--best", action="store_true", help="score each run's best epoch on val, in place of its last")
+    add(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="a config key and the values to try, such as head.kind=slots,pooled. If repeated, every combination "
+        "is trained",
+    )
+    add(
+        "--rows",
+        type=user_path,
+        metavar="YAML",
+        help="a YAML file that maps the name of each row of the table to the settings that it changes",
+    )
+    add(
+        "--seeds",
+        type=int,
+        default=3,
+        metavar="N",
+        help="the number of seeds to train each setting with, counting up from train.seed (default: %(default)s)",
+    )
+    add(
+        "--split",
+        choices=SPLITS,
+        help="the split to evaluate the runs on (default: val, or test if the dataset has test labels and no val "
+        "split)",
+    )
+    add(
+        "--best",
+        action="store_true",
+        help="evaluate each run at the epoch with its best val mAP (default: at its last epoch)",
+    )
     options.add_windows(parser)
     options.add_precision(parser)
     options.add_overrides(parser)
 
 
 def sweep(arguments: Namespace) -> None:
-    """train several settings with several seeds, and compare them in a table"""
+    """Train several settings with several seeds each, and compare them in a table."""
     from road_aar.pipeline.sweep import RESULT_FILES, Sweep
     from road_aar.pipeline.sweep_settings import read_rows, sweep_settings
     from road_aar.scoring.tables import as_text, table_notes
@@ -44,9 +72,9 @@ def sweep(arguments: Namespace) -> None:
         arguments.precision,
     )
     if not (rows := planned.run(arguments.split, arguments.windows)):
-        left = listing(job.name for job in planned.unfinished)
+        unfinished_names = listing(job.name for job in planned.unfinished)
         return say(
-            f"Other processes have taken {left}. The last to finish writes the table.",
+            f"Other processes have taken {unfinished_names}. The last to finish writes the table.",
             "If one was killed, run this command again.",
         )
     say(
