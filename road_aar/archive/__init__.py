@@ -1,1 +1,1 @@
-"""An index of a fleet's footage: scanning into it, searching it, and cutting, labelling and measuring its hits."""
+"""The index of a fleet's footage: scanning into it, searching it, and cutting, labelling and evaluating its hits."""

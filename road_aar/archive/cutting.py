@@ -1,4 +1,4 @@
-"""Writing moments of the footage as videos that any browser or player shows."""
+"""Cutting time spans out of indexed footage, as MP4 videos that any browser or player can show."""
 
 import math
 import re
@@ -18,13 +18,17 @@ from road_aar.errors import UserError, reading_error
 from road_aar.runtime.progress import progress
 from road_aar.storage import outputs
 
-_LONGEST_NAME = 50  # characters of the input's name, and of the activity's, in a cut's name
+_LONGEST_NAME = 50  # A cut's file name has at most this many characters each of the input's name and the label.
 
 
 class Cutter:
-    """Cuts from one input. The frames are encoded again, so a cut need not start at a key frame."""
+    """Cuts videos and still frames out of one indexed input.
+
+    The frames are re-encoded, so a cut need not start at a key frame.
+    """
 
     def __init__(self, indexed: IndexedInput) -> None:
+        """Open the input's largest stored copy. Raise `UserError` if it is gone or has changed since the scan."""
         clip = clip_at(indexed.path, indexed.fps)
         if not clip.path.exists() or not clip.stored_copies or footage_fingerprint(clip) != indexed.footage:
             raise UserError(f"{indexed.path} is gone or has changed since it was scanned. Restore it, or scan again.")
@@ -36,7 +40,10 @@ class Cutter:
         self.size = height, round(width * self.source.pixel_aspect)
 
     def cut_hit(self, hit: Hit, margin: float, folder: Path) -> Path:
-        """With `margin` seconds before and after it, as far as the footage reaches and is sound."""
+        """Write a hit as a video in `folder`, with `margin` seconds before and after it, and return the file's path.
+
+        The margins stop at the ends of the footage and at damaged stretches.
+        """
         activity, start, end, _ = hit.sighting
         lost = self.indexed.lost_stretches
         first = max(start - margin, 0, *(after for _, after in lost if after <= start + TIME_SLACK))
@@ -44,6 +51,10 @@ class Cutter:
         return self.cut(round(first, 3), round(float(last), 3), folder, activity)
 
     def cut(self, start: float, end: float, folder: Path, label: str = "") -> Path:
+        """Write the footage from `start` to `end` seconds as an MP4 in `folder`, and return the file's path.
+
+        The file's name is made of the input's name and fingerprint, the times and `label`.
+        """
         stem, label = (re.sub(r"[^\w+-]+", "_", each)[:_LONGEST_NAME] for each in (Path(self.indexed.path).stem, label))
         parts = [stem.lstrip("-+"), self.indexed.footage[:8], f"{start:.12g}-{end:.12g}s", label]
         path = folder / f"{'_'.join(filter(None, parts))}.mp4"
@@ -54,10 +65,12 @@ class Cutter:
         return path
 
     def picture(self, time: float) -> Image.Image:
+        """Return the frame that a player shows at `time` seconds."""
         (only,) = self._pictures(np.array([time]))
         return only
 
     def _pictures(self, times: np.ndarray) -> Iterator[Image.Image]:
+        """Yield the frame that is shown at each of the ascending `times`, decoding a repeated frame only once."""
         positions, repeats = np.unique(shown_at(self.source, times), return_counts=True)
         with closing(self.source.stream(positions.tolist(), self.size)) as frames:
             for frame, count in zip(frames, repeats, strict=True):
@@ -65,7 +78,11 @@ class Cutter:
 
 
 def for_each_hit[T](hits: Sequence[Hit], work: Callable[[Cutter, Hit], T], faults: list[str]) -> list[tuple[Hit, T]]:
-    """Each hit with the result of `work`, in order. Each input is opened once. A hit that fails is among `faults`."""
+    """Call `work` with a `Cutter` for each hit, and return the (hit, result) pairs in the order of `hits`.
+
+    Hits are processed input by input, so that each input is opened once. A hit that raises `OSError` or `UserError`
+    is left out of the result, and the error's message is appended to `faults`.
+    """
     results: dict[int, T] = {}
     open_input = lru_cache(1)(Cutter)
     with progress("cutting", len(hits), "moment") as bar:

@@ -1,4 +1,4 @@
-"""What a search of an index finds."""
+"""The results of searching an index: the hits, and the inputs that they are in."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,35 +13,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from road_aar.archive.index import Index, score_column
-from road_aar.archive.rows import agents_from
+from road_aar.archive.rows import agents_from_json
 from road_aar.errors import UserError
 from road_aar.inference.recognition import Agent, Sighting, joined_agents
 
-# A hit as a record of an array. `input` is a row of the table of inputs, and `first` to `peak` are its segments.
+# This is the dtype of a hit in a structured array. `input` is a row number in the table of inputs, `activity` is a
+# class number, and `first`, `last` and `peak` are segment numbers within the input.
 HIT = np.dtype(
     [(name, np.int32) for name in ("input", "activity", "first", "last", "peak")]
     + [(name, np.float64) for name in ("start", "end", "score", "rank")]
 )
-_BATCH = 10_000  # inputs that become Python objects at once
+_BATCH = 10_000  # This many inputs are converted to Python objects at a time.
 
 
 class IndexedInput(NamedTuple):
-    input: str  # its name
+    """A scanned video or folder of frames, as the index records it."""
+
+    input: str  # the name as it was given to `scan`
     path: str
-    footage: str
-    stamp: str
+    footage: str  # a fingerprint of the content
+    stamp: str  # a fingerprint of the name, and of the files' sizes and times
     fps: float | None
-    lost: str  # as JSON
-    recorded: datetime | None  # when it starts
-    part: str  # the file of the index
+    lost: str  # the damaged stretches, as JSON
+    recorded: datetime | None  # when the recording starts
+    part: str  # the path of the Parquet file that holds its rows
 
     @property
     def lost_stretches(self) -> list[list[float]]:
+        """Return the input's damaged stretches, each as a start and an end in seconds."""
         return [] if self.lost == "[]" else json.loads(self.lost)
 
 
 @dataclass(slots=True)
 class Hit:
+    """One search result: an activity that was found in a run of consecutive segments of one input."""
+
     source: IndexedInput
     sighting: Sighting
     segments: range
@@ -54,20 +60,27 @@ class Hit:
 
     @property
     def recorded(self) -> datetime | None:
-        return self.source.recorded and self.source.recorded + timedelta(seconds=self.sighting.start)
+        """Return the date and time at which the hit starts, or None if the input states no recording time."""
+        if self.source.recorded is None:
+            return None
+        return self.source.recorded + timedelta(seconds=self.sighting.start)
 
 
 @dataclass
 class Found:
-    """The inputs in the order in which they are listed, and the hits in that of their inputs."""
+    """The result of a search, held in compact tables.
+
+    `inputs` is in the order in which the results are listed, and `hits` is sorted in the order of their inputs.
+    """
 
     index: Index
     inputs: pa.Table
-    hits: np.ndarray  # of `HIT`
-    searched: int  # inputs
-    faults: list[str]  # about parts that could not be read
+    hits: np.ndarray  # a structured array of dtype `HIT`
+    searched: int  # the number of inputs that were searched
+    faults: list[str]  # a message for each part of the index that could not be read
 
     def by_input(self) -> Iterator[tuple[IndexedInput, list[Hit]]]:
+        """Yield each listed input with its hits, which do not yet have the details from `add_details`."""
         bounds = np.searchsorted(self.hits["input"], np.arange(len(self.inputs) + 1)).tolist()
         for offset in range(0, len(self.inputs), _BATCH):
             columns = self.inputs.slice(offset, _BATCH).select(IndexedInput._fields).to_pydict().values()
@@ -76,12 +89,13 @@ class Found:
                 yield source, [self._hit(source, record) for record in records]
 
     def surest_first(self) -> list[Hit]:
-        """With their details."""
+        """Return all hits in descending order of `rank`, with their agents and peak segments filled in."""
         hits = sorted((hit for _, hits in self.by_input() for hit in hits), key=lambda hit: -hit.rank)
         add_details(self.index, hits)
         return hits
 
     def _hit(self, source: IndexedInput, record: tuple) -> Hit:
+        """Convert one record of the `hits` array into a `Hit` in the input `source`."""
         _, activity, first, last, peak, start, end, score, rank = record
         return Hit(
             source, Sighting(self.index.classes[activity], start, end, score), range(first, last + 1), peak, rank
@@ -89,27 +103,30 @@ class Found:
 
 
 def add_details(index: Index, hits: Sequence[Hit], *, peaks: bool = True) -> None:
-    """Reads each hit's agents and, with `peaks`, its peak segment, from only the groups of rows that hold them."""
+    """Fill in each hit's `agents` from the index and, with `peaks`, its `peak_times` and `peak_scores`.
+
+    These columns are read only from the Parquet row groups that hold the hits.
+    """
     scores = list(map(score_column, index.classes))
     for part, group in groupby(sorted(hits, key=lambda hit: hit.source.part), lambda hit: hit.source.part):
-        of_part = list(group)
+        part_hits = list(group)
         with index.reading(Path(part)) as file:
-            stamps = pa.array([hit.source.stamp for hit in of_part])
+            stamps = pa.array([hit.source.stamp for hit in part_hits])
             # A scan may have moved the rows since the search read them.
             offsets = pc.index_in(stamps, file.read(["stamp"])["stamp"].combine_chunks()).to_pylist()
             if None in offsets:
                 raise UserError(f"A scan changed {index.folder} during the search. Search again.")
-            rows = np.concatenate([np.add(hit.segments, at) for hit, at in zip(of_part, offsets, strict=True)])
-            group_size = file.metadata.row_group(0).num_rows  # only the last group may be smaller
-            groups, places = np.unique(rows // group_size, return_inverse=True)
+            rows = np.concatenate([np.add(hit.segments, at) for hit, at in zip(part_hits, offsets, strict=True)])
+            group_size = file.metadata.row_group(0).num_rows  # Only the last row group may be smaller.
+            groups, group_positions = np.unique(rows // group_size, return_inverse=True)
             table = file.read_row_groups(groups.tolist(), ["agents", *(["start", "end", *scores] if peaks else [])])
-        table, at = table.take(places * group_size + rows % group_size), 0
+        table, at = table.take(group_positions * group_size + rows % group_size), 0
         texts = table["agents"].to_pylist()
         values = np.column_stack(table.drop_columns("agents").columns) if peaks else None
-        for hit in of_part:
-            of_segments = map(agents_from, filter(None, texts[at : at + len(hit.segments)]))
-            hit.agents = joined_agents(hit.sighting.activity, of_segments)
+        for hit in part_hits:
+            segment_agents = map(agents_from_json, filter(None, texts[at : at + len(hit.segments)]))
+            hit.agents = joined_agents(hit.sighting.activity, segment_agents)
             if values is not None:
-                start, end, *of_classes = values[at + hit.segments.index(hit.peak)].tolist()
-                hit.peak_times, hit.peak_scores = (start, end), dict(zip(index.classes, of_classes, strict=True))
+                start, end, *class_scores = values[at + hit.segments.index(hit.peak)].tolist()
+                hit.peak_times, hit.peak_scores = (start, end), dict(zip(index.classes, class_scores, strict=True))
             at += len(hit.segments)

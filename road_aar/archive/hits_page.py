@@ -1,4 +1,4 @@
-"""A page of hits, each with a thumbnail and a player. It needs no network, and runs no script."""
+"""An HTML page of search hits, each with a thumbnail and a video player. It needs no network and runs no script."""
 
 import os
 from collections.abc import Sequence
@@ -17,16 +17,21 @@ from road_aar.report.sheet import encoded
 from road_aar.report.templates import data_address, write_from_template
 from road_aar.storage.outputs import signature
 
-_WIDTH = 480  # of a thumbnail
+_WIDTH = 480  # Thumbnails are this many pixels wide.
 
 
 class Card(NamedTuple):
+    """What the page shows for one hit: the path of its cut video, and its thumbnail."""
+
     video: Path
     thumbnail: bytes  # a JPEG
 
 
 def thumbnail(cutter: Cutter, hit: Hit) -> bytes:
-    """The middle of the longest agent's track, with all agents' boxes. Without agents, that of the peak segment."""
+    """Return a JPEG of one frame of the hit, with a box around each agent that is tracked at that time.
+
+    The frame is from the middle of the longest agent track or, without agents, from the middle of the peak segment.
+    """
     boxes = max((agent.boxes for agent in hit.agents), key=len, default=None)
     time = boxes[len(boxes) // 2].time if boxes else float(np.mean(hit.peak_times))
     picture = cutter.picture(time)
@@ -39,7 +44,10 @@ def thumbnail(cutter: Cutter, hit: Hit) -> bytes:
 
 
 def write_page(cards: Sequence[tuple[Hit, Card]], question: str, out: Path) -> None:
-    """The page holds the thumbnails, and refers to the videos from its own folder."""
+    """Write the HTML page of the hits to `out`, with `question` as its heading.
+
+    The thumbnails are embedded in the page, and the videos are linked by paths relative to it.
+    """
     entries = [
         {
             "hit": hit,

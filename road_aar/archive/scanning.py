@@ -1,4 +1,4 @@
-"""Scoring folders of footage into an index. Only what is new or changed is scored."""
+"""Scoring folders of footage into an index. Only the inputs that are new or have changed are scored."""
 
 import os
 import time
@@ -13,7 +13,7 @@ import pyarrow as pa
 from filelock import BaseFileLock
 
 from road_aar.archive.index import Settings
-from road_aar.archive.rows import Input, as_rows_of, footage_fingerprint, rows_of
+from road_aar.archive.rows import Input, footage_fingerprint, recognition_to_rows, rows_reassigned_to
 from road_aar.archive.writer import IndexWriter, release
 from road_aar.data.clips import Clip
 from road_aar.data.discovery import find_clips
@@ -25,21 +25,27 @@ from road_aar.runtime.progress import progress
 if TYPE_CHECKING:
     from road_aar.pipeline.recognizer import Recogniser
 
-_SAVING_SHARE = 0.03  # of a scan's time, at most. A small index is thus saved after every video
-_MOST_UNSAVED = 100  # inputs. Each holds a file open
+# Saves are spaced so that they take this share of a scan's time at most. A small index is saved after every video.
+_SAVING_SHARE = 0.03
+_MOST_UNSAVED = 100  # This many unsaved inputs force a save, since each keeps a lock file open.
 
 
 @dataclass
 class ScanSummary:
+    """The outcome of a scan: how many inputs were scored, skipped or removed, and what failed."""
+
     scored: int = 0
-    unchanged: int = 0  # with the moved and copied inputs, whose scores are taken over
+    unchanged: int = 0  # This includes moved and copied inputs, whose scores are reused.
     elsewhere: int = 0  # inputs that other processes were scoring
-    forgotten: int = 0
-    faults: list[str] = field(default_factory=list)  # a message for each input that could not be scored whole
+    forgotten: int = 0  # deleted inputs that were removed from the index
+    faults: list[str] = field(default_factory=list)  # a message for each input that could not be scored in full
 
 
 class Scanner:
-    """Any number of processes may scan into one index. Each takes the next input that no other has claimed."""
+    """Scores footage with a model or an ensemble, and stores the scores in the index folder `out`.
+
+    Any number of processes may scan into one index. Each takes the next input that no other has claimed.
+    """
 
     def __init__(
         self, model_set: ModelSet, out: Path, precision: str, seconds: float | None, fps: float | None
@@ -61,12 +67,17 @@ class Scanner:
 
     @cached_property
     def _recogniser(self) -> Recogniser:
-        """Loaded only once an input needs it."""
+        """Load the models on first use, so that a scan with nothing to score never loads them."""
         from road_aar.pipeline.recognizer import Recogniser
 
         return Recogniser(self.model_set, self.precision, self.settings.seconds)
 
     def scan(self, paths: Sequence[Path]) -> ScanSummary:
+        """Bring the index up to date with the footage under `paths`, and return a summary of what was done.
+
+        New and changed inputs are scored, and deleted ones are removed. Unreadable inputs are listed in the
+        summary's `faults`. Raise `UserError` if no input is found at all.
+        """
         faults: list[UserError] = []
         by_root = {path: find_clips(path, self.fps, on_error=faults.append) for path in paths}
         clips = list({os.path.realpath(clip.path): clip for clip in chain(*by_root.values())}.values())
@@ -74,28 +85,30 @@ class Scanner:
             raise UserError("\n".join(map(str, faults)))
         self.model_set.report_assumed_rate(self.requested_fps, clips)
         self._writer = IndexWriter(self.out, self.settings)
-        distributed.on_each(lambda: None)  # torchrun's processes join their group before one can be delayed by work
+        # Under torchrun, all ranks join the process group now, before a long input can delay one of them.
+        distributed.on_each(lambda: None)
         try:
             with progress("scanning", len(clips), "input") as bar:
                 for clip in clips:
-                    self._take(replace(clip))  # the copy takes its index of frames with it when it is done
+                    self._scan_input(replace(clip))  # It is a copy, so that its frame index is freed afterwards.
                     bar.update()
                     if time.monotonic() >= self._save_at or len(self._unsaved) >= _MOST_UNSAVED:
                         self._save()
         finally:
             self._save()
-        of_each = distributed.on_each(lambda: self._summary)
-        scored, failed = sum(each.scored for each in of_each), [text for each in of_each for text in each.faults]
+        summaries = distributed.on_each(lambda: self._summary)
+        scored, failed = sum(each.scored for each in summaries), [text for each in summaries for text in each.faults]
         forgotten = distributed.on_main(lambda: self._forget_deleted([root for root in paths if by_root[root]]))
-        if len(of_each) > 1:  # all that one left to the others is done by now
+        if len(summaries) > 1:  # Whatever one rank left to the others is done by now.
             self._summary.elsewhere, self._summary.unchanged = 0, max(0, len(clips) - scored - len(set(failed)))
         messages = list(dict.fromkeys([*map(str, faults), *failed]))
         return replace(self._summary, scored=scored, forgotten=forgotten, faults=messages)
 
-    def _take(self, clip: Clip) -> None:
+    def _scan_input(self, clip: Clip) -> None:
+        """Add one clip to the index if needed. A file that cannot be read or a non-UTF-8 name becomes a fault."""
         try:
             source = Input.of(clip)
-            (source.name + source.path).encode()
+            (source.name + source.path).encode()  # This fails for a name that the index could not store.
         except UnicodeEncodeError:
             self._summary.faults.append(f"The name of {str(clip.path)!a} is not valid UTF-8. Rename it.")
         except (OSError, UserError) as error:
@@ -104,47 +117,58 @@ class Scanner:
             self._add_unless_done(source, clip)
 
     def _add_unless_done(self, source: Input, clip: Clip) -> None:
-        if self._is_current(source):
+        """Claim and add an input, unless it is up to date in the index or another process has claimed it.
+
+        The claim is held until the next save.
+        """
+        if self._is_up_to_date(source):
             self._summary.unchanged += 1
             return
         if not (claim := self._writer.claim(source.path)):
             self._summary.elsewhere += 1
             return
-        self._writer.refresh()  # another process may have finished it meanwhile
-        if self._is_current(source):
+        self._writer.refresh()  # Another process may have finished this input meanwhile.
+        if self._is_up_to_date(source):
             self._summary.unchanged += 1
             release(claim)
         else:
             self._claims.append(claim)
             self._add(source, clip)
 
-    def _is_current(self, source: Input) -> bool:
+    def _is_up_to_date(self, source: Input) -> bool:
+        """Return whether the index holds this input with its current stamp, which means that it has not changed."""
         entry = self._writer.entries.get(source.path)
         return entry is not None and entry.stamp == source.stamp
 
     def _add(self, source: Input, clip: Clip) -> None:
+        """Score an input and queue its rows for the next save, or record why it failed.
+
+        If the index already has an input with the same content, its scores are reused. A partly damaged video is
+        both scored and recorded as a failure.
+        """
         try:
             footage = footage_fingerprint(clip)
         except (OSError, UserError) as error:
-            self._fail(source, str(reading_error(error)))
+            self._record_failure(source, str(reading_error(error)))
             return
         if (rows := self._writer.rows_with_content(footage, source.fps)) is not None:
-            self._unsaved[source.path] = as_rows_of(source, rows)
+            self._unsaved[source.path] = rows_reassigned_to(source, rows)
             self._summary.unchanged += 1
         elif isinstance(result := self._recogniser.try_clip(clip), UserError):
-            self._fail(source, str(result))
+            self._record_failure(source, str(result))
         else:
             if result.lost:
-                self._fail(source, result.damage)
-            self._unsaved[source.path] = rows_of(self._writer.index, source, clip, footage, result)
+                self._record_failure(source, result.damage)
+            self._unsaved[source.path] = recognition_to_rows(self._writer.index, source, clip, footage, result)
             self._summary.scored += 1
 
-    def _fail(self, source: Input, reason: str) -> None:
-        """The scores of its earlier content go too."""
+    def _record_failure(self, source: Input, reason: str) -> None:
+        """Record why an input failed, and queue the removal of any rows that the index has for its path."""
         self._unsaved[source.path], self._failures[source.path] = None, reason
         self._summary.faults.append(reason)
 
     def _save(self) -> None:
+        """Write the queued rows and failures to the index, schedule the next save, and release all claims."""
         if self._unsaved:
             start = time.monotonic()
             self._writer.update(self._unsaved, self._failures)
@@ -154,8 +178,12 @@ class Scanner:
             release(self._claims.pop())
 
     def _forget_deleted(self, roots: list[Path]) -> int:
-        """A missing input may be on a disk that is only unplugged. So it is forgotten only if it lay in one of the
-        `roots`, if other files are left in its folder, or if its content is now elsewhere in the index."""
+        """Remove the inputs that were deleted from the disk from the index, and return how many there were.
+
+        A missing input may be on a disk that is only unplugged. It therefore counts as deleted only if it was under
+        one of the scanned `roots`, if its folder still has other files, or if its content is now elsewhere in the
+        index.
+        """
         self._writer.refresh()
         entries, scanned = self._writer.entries, {Path(os.path.realpath(root)) for root in roots}
         missing = {path for path in (*entries, *self._writer.index.failures()) if _is_missing(path)}
@@ -172,7 +200,7 @@ class Scanner:
 
 
 def _is_missing(path: str) -> bool:
-    """Whether there is nothing at `path`, or only an empty folder."""
+    """Return whether there is nothing at `path`, or only an empty folder."""
     try:
         with os.scandir(path) as inside:
             return next(inside, None) is None

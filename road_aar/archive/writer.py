@@ -1,4 +1,4 @@
-"""Changing an index, beside any number of other processes. They agree through locks on files of the index."""
+"""Updating an index while any number of other processes do the same. They coordinate through lock files in it."""
 
 import logging
 import uuid
@@ -18,12 +18,12 @@ from road_aar.storage.fingerprints import fingerprint
 
 log = logging.getLogger(__name__)
 
-PART_ROWS, _PART_BYTES = 2**15, 2**25  # rows are added to a part until it has this many, or this size
+PART_ROWS, _PART_BYTES = 2**15, 2**25  # A part is appended to until it has this many rows or bytes.
 _LOCKS = ".locks"
 
 
 class Entry(NamedTuple):
-    """What the index holds of one input."""
+    """The index's record of one input: the part that holds its rows, and what shows whether it has changed."""
 
     part: Path
     stamp: str
@@ -31,14 +31,36 @@ class Entry(NamedTuple):
     fps: float | None
 
 
+class _FileState(NamedTuple):
+    """The metadata that shows whether a file has changed. The size comes first, so states sort by it."""
+
+    size: int
+    mtime_ns: int
+    inode: int
+
+
+class _KnownPart(NamedTuple):
+    """A part as it was when it was last read: its file's state, and the paths of the inputs in it."""
+
+    state: _FileState
+    input_paths: list[str]
+
+
 class IndexWriter:
-    """Makes the index if there is none, and deletes its damaged parts, whose inputs are then scanned again."""
+    """Adds and removes the rows of inputs in an index, safely alongside other processes.
+
+    It creates the index if there is none. It deletes damaged parts, so that their inputs are scanned again.
+    """
 
     def __init__(self, folder: Path, settings: Settings) -> None:
+        """Open or create the index in `folder`, read its entries, and delete any half-written temporary files.
+
+        Raise `UserError` if the folder holds unrelated files, or scores of another model, segment length or crop.
+        """
         self.index = Index(folder, settings)
-        self.entries: dict[str, Entry] = {}  # by path
+        self.entries: dict[str, Entry] = {}  # keyed by the input's path
         self._by_content: dict[tuple[str, float | None], str] = {}
-        self._known: dict[Path, tuple[tuple[int, ...], list[str]]] = {}  # each part's state on the disk, and its paths
+        self._known: dict[Path, _KnownPart] = {}
         self._last_read: tuple[object, pa.Table | None] = None, None
         require_writable(folder)
         if not (folder / _LOCKS).exists() and not (folder / SETTINGS_FILE).exists() and self._holds_other_files():
@@ -55,21 +77,24 @@ class IndexWriter:
                 leftover.unlink()
 
     def refresh(self) -> None:
-        """Take in the parts that are new or have changed."""
+        """Update `entries` from the parts that were added, changed or deleted on the disk since they were last read."""
         states = {}
         for part in self.index.parts():
             with suppress(FileNotFoundError):
-                states[part] = _state(part)
-        for part in [part for part, (state, _) in self._known.items() if states.get(part) != state]:
-            for path in self._known.pop(part)[1]:
+                states[part] = _file_state(part)
+        for part in [part for part, known in self._known.items() if states.get(part) != known.state]:
+            for path in self._known.pop(part).input_paths:
                 if path in self.entries and self.entries[path].part == part:
                     del self.entries[path]
         for part in sorted(states.keys() - self._known.keys()):
             with suppress(FileNotFoundError):
-                self._note(part, states[part], self._read_or_delete(part))
+                self._register_part(part, states[part], self._read_or_delete(part))
 
     def claim(self, path: str) -> BaseFileLock | None:
-        """A lock on one input, unless another process is scoring it. The system frees it when its holder dies."""
+        """Lock the input at `path` for scoring and return the lock, or return None if another process holds it.
+
+        The operating system releases the lock if its holder dies.
+        """
         lock = FileLock(self.index.folder / _LOCKS / fingerprint(path))
         try:
             lock.acquire(blocking=False)
@@ -78,7 +103,7 @@ class IndexWriter:
         return lock
 
     def rows_with_content(self, footage: str, fps: float | None) -> pa.Table | None:
-        """Those of an input that has this content, if the index has one."""
+        """Return the rows of an indexed input with this content fingerprint and frame rate, or else None."""
         path = self._by_content.get((footage, fps), "")
         if not (entry := self.entries.get(path)) or (entry.footage, entry.fps) != (footage, fps):
             return None
@@ -87,7 +112,10 @@ class IndexWriter:
         return rows if len(rows) else None
 
     def update(self, changed: Mapping[str, pa.Table | None], failures: Mapping[str, str]) -> None:
-        """Replace the rows of these paths. None stands for no rows. `failures` are those among the paths."""
+        """Replace the rows of each input path in `changed`, under the index's lock. None only removes them.
+
+        The recorded failures of those paths are cleared, and `failures` gives the new error messages, keyed by path.
+        """
         with self._lock:
             self.refresh()
             self._remove(changed.keys())
@@ -99,39 +127,46 @@ class IndexWriter:
                 write_json(self.index.folder / FAILURES_FILE, after)
 
     def _remove(self, paths: Collection[str]) -> None:
+        """Remove the rows of the inputs at `paths`, by rewriting each part that holds any of them."""
         gone = [path for path in paths if path in self.entries]
         for part in {self.entries[path].part for path in gone}:
             rows = self._read_or_delete(part)
             self._write(part, rows.filter(pc.invert(pc.is_in(rows["path"], pa.array(gone)))))
 
     def _append(self, added: list[pa.Table]) -> None:
-        part = min(self._known, key=lambda each: self._known[each][0], default=None)  # the smallest
-        rows = self._read_or_delete(part) if part and self._known[part][0][0] < _PART_BYTES else None
+        """Append the tables of rows to the smallest part, or to a new part if that one is full or there is none."""
+        part = min(self._known, key=lambda each: self._known[each].state, default=None)  # the smallest part
+        rows = self._read_or_delete(part) if part and self._known[part].state.size < _PART_BYTES else None
         if part is None or rows is None or len(rows) >= PART_ROWS:
             part, rows = self.index.folder / f"part-{uuid.uuid4().hex[:16]}.parquet", self.index.schema.empty_table()
         self._write(part, pa.concat_tables([rows, *added]).combine_chunks())
 
     def _write(self, part: Path, rows: pa.Table) -> None:
+        """Replace a part with `rows`, or delete it if there are none, and then refresh `entries`."""
         self.index.write(part, rows)
         if len(rows):
-            self._last_read = (part, _state(part)), rows
+            self._last_read = (part, _file_state(part)), rows
         self.refresh()
 
-    def _note(self, part: Path, state: tuple[int, ...], rows: pa.Table) -> None:
+    def _register_part(self, part: Path, state: _FileState, rows: pa.Table) -> None:
+        """Remember a part's file state, and add each input in its `rows` to `entries` and to the lookup by content."""
         inputs = rows.select(["path", "stamp", "footage", "fps"]).take(first_rows(rows))
         paths, *others = inputs.to_pydict().values()
-        self._known[part] = state, paths
+        self._known[part] = _KnownPart(state, paths)
         for path, stamp, footage, fps in zip(paths, *others, strict=True):
             self.entries[path], self._by_content[footage, fps] = Entry(part, stamp, footage, fps), path
 
     def _read_or_delete(self, part: Path) -> pa.Table:
-        """A damaged part is deleted. It then has no rows, as has one that another process has deleted."""
+        """Return a part's rows, or delete the part and return an empty table if it is damaged.
+
+        The table is also empty if another process has deleted the part. The last part that was read is cached.
+        """
         try:
-            if self._last_read[0] != (key := (part, _state(part))):
+            if self._last_read[0] != (key := (part, _file_state(part))):
                 self._last_read = key, self.index.read(part)
             return self._last_read[1]
         except DamagedPart:
-            log.warning("%s is damaged, and is deleted. Those of its inputs that were given are scanned again.", part)
+            log.warning("%s is damaged, and is deleted. Its inputs are scored again if this scan includes them.", part)
             with self._lock:
                 part.unlink(missing_ok=True)
         except FileNotFoundError:
@@ -139,6 +174,7 @@ class IndexWriter:
         return self.index.schema.empty_table()
 
     def _stored_settings(self) -> Settings | None:
+        """Return the settings that are stored in the index, or None if their file is missing or damaged."""
         try:
             return Index.open(self.index.folder).settings if (self.index.folder / SETTINGS_FILE).exists() else None
         except DamagedPart:
@@ -146,18 +182,19 @@ class IndexWriter:
             return None
 
     def _holds_other_files(self) -> bool:
+        """Return whether the folder holds anything other than an index's own files and hidden files."""
         own = {*self.index.parts(), *(self.index.folder / name for name in (FAILURES_FILE, SETTINGS_FILE))}
         return any(each not in own and not each.name.startswith(".") for each in self.index.folder.iterdir())
 
 
 def release(lock: BaseFileLock) -> None:
-    """Give up a claim."""
+    """Release a lock from `IndexWriter.claim`, and delete its file."""
     lock.release()
     with suppress(OSError):
         Path(lock.lock_file).unlink()
 
 
-def _state(part: Path) -> tuple[int, ...]:
-    """Its size first."""
+def _file_state(part: Path) -> _FileState:
+    """Return a file's size, modification time and inode."""
     state = part.stat()
-    return state.st_size, state.st_mtime_ns, state.st_ino
+    return _FileState(state.st_size, state.st_mtime_ns, state.st_ino)

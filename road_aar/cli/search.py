@@ -92,7 +92,7 @@ def search(arguments: Namespace) -> None:
         unsure=arguments.unsure,
     )
     index = Index.open(arguments.index)
-    found = search_index(index, query, every_input=arguments.json and query.is_as_recognize)
+    found = search_index(index, query, every_input=arguments.json and query.behaves_like_recognize)
     if arguments.cut or arguments.html or arguments.label_studio:
         _write_files(found, arguments)
     if arguments.json:
