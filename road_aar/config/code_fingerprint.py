@@ -1,4 +1,4 @@
-"""A hash of a plug-in's source code, so that a run which an earlier version trained is not taken for today's."""
+"""Hashing a plug-in's source code, so that a run which was trained with other code is noticed."""
 
 import ast
 import inspect
@@ -13,9 +13,10 @@ from road_aar.storage.fingerprints import fingerprint
 
 
 def code_fingerprint(code: Callable[..., Any]) -> str:
-    """Covers the definition, and whatever it uses from its own file. Comments and the rest of the file may change.
+    """Return a hash of the source of a class or function, and of whatever it uses from its own file.
 
-    Code in other files is not covered. The result is empty if there is no source, as at an interactive prompt.
+    Comments, the rest of that file and code in other files do not affect the hash. The result is empty if there is
+    no source, as at an interactive prompt.
     """
     code = code.func if isinstance(code, partial) else code
     file = getattr(sys.modules.get(code.__module__), "__file__", None)
@@ -31,6 +32,7 @@ def code_fingerprint(code: Callable[..., Any]) -> str:
 
 
 def _defined_names(statement: ast.stmt) -> set[str]:
+    """Return the names that a top-level statement binds by `def`, `class` or assignment."""
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
     nodes = list(ast.walk(statement))

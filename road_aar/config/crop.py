@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from road_aar.errors import UserError
 
-_MOST = 0.9  # of the height, and of the width
+_MAX_SHARE = 0.9  # The largest share of the height, and of the width, that may be cut off.
 
 
 class Crop(NamedTuple):
@@ -18,9 +18,11 @@ class Crop(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From text such as `bottom=20%,top=5%`, or `none`."""
+        """Parse text such as `bottom=20%,top=5%`, or `none`. Raise `UserError` if it is not a valid crop."""
+        if text.strip().lower() == "none":
+            return cls()
         shares: dict[str, float] = {}
-        for part in [] if text.strip().lower() == "none" else text.lower().replace(" ", "").split(","):
+        for part in text.lower().replace(" ", "").split(","):
             match = re.fullmatch(r"(top|bottom|left|right)=(\d{1,2}(?:\.\d+)?)%", part)
             if not match or match[1] in shares:
                 raise UserError(
@@ -31,12 +33,13 @@ class Crop(NamedTuple):
         return cls(**shares).checked()
 
     def checked(self) -> Self:
-        if not (min(self) >= 0 and self.top + self.bottom <= _MOST and self.left + self.right <= _MOST):
+        """Return this crop, or raise `UserError` if a share is negative or under a tenth of a side would remain."""
+        if not (min(self) >= 0 and self.top + self.bottom <= _MAX_SHARE and self.left + self.right <= _MAX_SHARE):
             raise UserError(f"The crop cannot be {self}. It must leave a tenth of the height and of the width.")
         return self
 
     def box(self, height: int, width: int) -> tuple[int, int, int, int]:
-        """The left, top, right and bottom of what stays of a frame, in pixels."""
+        """Return the (left, top, right, bottom) in pixels of the part of a frame that is kept. It is never empty."""
         left, top = min(width - 1, round(width * self.left)), min(height - 1, round(height * self.top))
         right, bottom = round(width * (1 - self.right)), round(height * (1 - self.bottom))
         return left, top, max(left + 1, right), max(top + 1, bottom)

@@ -20,7 +20,7 @@ ARCHITECTURE_KEYS = {
 
 
 def checkpoint_file(name: str, file_name: str) -> Path:
-    """A file of the checkpoint `name`, which is a folder, or `owner/name` on the hub."""
+    """Return the local path of one file of a checkpoint. `name` is a folder, or `owner/name` on the hub."""
     from road_aar.storage.hub import hub_file
 
     if not user_path(name).is_dir():
@@ -31,6 +31,7 @@ def checkpoint_file(name: str, file_name: str) -> Path:
 
 
 def read_architecture(backbone: str) -> dict[str, Any]:
+    """Read the settings that shape an `hf:NAME` backbone's encoder from its `config.json`."""
     published = read_json(checkpoint_file(backbone.removeprefix(HUB_PREFIX), "config.json"))
     kind = published.get("model_type") if isinstance(published, dict) else None
     if kind not in ARCHITECTURE_KEYS:

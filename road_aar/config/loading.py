@@ -12,20 +12,20 @@ from road_aar.config.yaml_layers import Layer
 from road_aar.errors import UserError
 from road_aar.labels.space import LabelSpace
 from road_aar.storage.files import user_path
+from road_aar.storage.model_locations import is_model_folder, is_on_hub, named_model, resolve_model_file
 from road_aar.storage.model_metadata import read_metadata
-from road_aar.storage.run_folder import is_model_folder, is_on_hub, model_file, named_model
 
 
 @dataclass(frozen=True)
 class DataSettings:
-    """What a dataset decides about the models that train on it."""
+    """The settings that a dataset imposes on every model that trains on it."""
 
     labels: LabelSpace = field(default_factory=LabelSpace)
-    stretch: bool = False  # its frames are always stretched to the model's size
+    stretch: bool = False  # If true, the dataset's frames are always stretched to the model's input size.
 
 
 def load_config(name: str, overrides: Sequence[str] = (), data: DataSettings | None = None) -> Config:
-    """The config that `name` and the `key=value` overrides give for a dataset.
+    """Load the config `name`, and apply the `key=value` overrides and the settings that the dataset imposes.
 
     `name` is a built-in config, a YAML file, or a saved model or run folder to fine-tune.
     """
@@ -33,7 +33,7 @@ def load_config(name: str, overrides: Sequence[str] = (), data: DataSettings | N
 
 
 def parse_overrides(overrides: Sequence[str], data: DataSettings | None) -> Layer:
-    """Refuses an override that the dataset would overrule."""
+    """Parse `key=value` words into a nested dict. Raise `UserError` for a setting that the dataset imposes."""
     layer = yaml_layers.parse_overrides(overrides)
     if data and "labels" in layer:
         raise UserError("The classes come from the dataset. Name your own in a labels.yaml beside the CSV.")
@@ -43,7 +43,10 @@ def parse_overrides(overrides: Sequence[str], data: DataSettings | None) -> Laye
 
 
 def build_config(source: str, layers: Sequence[Layer], data: DataSettings | None = None) -> Config:
-    """Merge the layers, of which later ones win. A dataset's settings replace any that they hold."""
+    """Merge layers of settings into a validated config. Later layers win, and the dataset's settings win over all.
+
+    `source` names the layers in errors. The architecture of an `hf:` backbone is read from its checkpoint.
+    """
     if data:
         layers = [{key: value for key, value in Config.upgraded(each).items() if key != "labels"} for each in layers]
         layers = [*layers, {"labels": asdict(data.labels), "input": {"stretch": True} if data.stretch else {}}]
@@ -54,11 +57,14 @@ def build_config(source: str, layers: Sequence[Layer], data: DataSettings | None
 
 
 def config_layer(name: str, beside: Path = Path()) -> Layer:
-    """A config file's settings; or, for a saved model or run folder, those that fine-tune it."""
+    """Return the settings of a built-in config or YAML file as a nested dict. A path is relative to `beside`.
+
+    For a saved model or run folder, return its stored settings, changed so that they fine-tune that model.
+    """
     path = named_model(name, beside) or beside / user_path(name)
     if path.suffix != ".safetensors" and not is_model_folder(path):
         return Config.upgraded(yaml_layers.read_yaml(yaml_layers.find_yaml(name, "configs", beside)))
-    path = model_file(path)
+    path = resolve_model_file(path)
     try:
         layer = asdict(Config.from_dict(json.loads(read_metadata(path, Config.KIND)["config"])))
     except (TypeError, ValueError) as error:

@@ -16,7 +16,7 @@ from road_aar.storage.files import user_path
 from road_aar.storage.fingerprints import fingerprint
 
 ENTRY_POINT_GROUP = "road_aar.plugins"
-_FILE_MODULE = "road_aar_plugin_"  # the start of a single file's module name
+_FILE_MODULE = "road_aar_plugin_"  # The module name of every plug-in file starts with this.
 
 _imported_installed = False
 
@@ -26,7 +26,7 @@ def import_installed() -> None:
     global _imported_installed
     if _imported_installed:
         return
-    _imported_installed = True  # now, since a plug-in may look a part up while it is being imported
+    _imported_installed = True  # This is set first, since a plug-in may look a part up while it is being imported.
     try:
         for point in entry_points(group=ENTRY_POINT_GROUP):
             with _explaining_failure(f"{point.value}, of the package {point.dist.name if point.dist else point.name},"):
@@ -49,7 +49,7 @@ def import_file(file: str | os.PathLike[str]) -> None:
     module.__given_path__ = path  # type: ignore[attr-defined]
     try:
         with _explaining_failure(str(path)):
-            # From the source: cached bytecode can miss an edit that is made within a second.
+            # Compile the source, because cached bytecode can miss an edit that is made within a second.
             exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))
     except UserError:
         del sys.modules[name]
@@ -57,12 +57,12 @@ def import_file(file: str | os.PathLike[str]) -> None:
 
 
 def imported_files() -> list[Path]:
-    """The files that `import_file` has run, as they were given."""
+    """List the plug-in files that `import_file` has run, with their paths as the user gave them."""
     return [module.__given_path__ for name, module in list(sys.modules.items()) if name.startswith(_FILE_MODULE)]
 
 
 def origin_of(code: Callable[..., Any]) -> str:
-    """The name of the file or package that defines a class or function. It is empty for road-aar's own."""
+    """Return the name of the file or package that defines a class or function, or "" if road-aar itself does."""
     module = (code.func if isinstance(code, partial) else code).__module__
     package = module.partition(".")[0]
     if package == "road_aar":
@@ -73,6 +73,7 @@ def origin_of(code: Callable[..., Any]) -> str:
 
 @contextmanager
 def _explaining_failure(plugin: str) -> Iterator[None]:
+    """Turn any exception from importing `plugin` into a `UserError` that gives the line and the cause."""
     try:
         yield
     except UserError:

@@ -1,4 +1,4 @@
-"""The table of backbones, heads, losses, augmentations and datasets, by name. No torch.
+"""The registry of backbones, heads, losses, augmentations and datasets, by name. It does not import torch.
 
 Built-in parts and plug-ins enter it through `register`. Nothing is ever imported because a config or a saved model
 names it: a plug-in is imported because it is installed, or because the user gave its file.
@@ -23,15 +23,17 @@ HOW_TO_LOAD = "give its file with --plugin FILE, or install its package. In Pyth
 
 @dataclass(frozen=True)
 class Part:
+    """A registered backbone, head, loss, augmentation or dataset, which is either built in or a plug-in."""
+
     kind: str
     name: str
     code: Callable[..., Any]  # the class or function
     schema: type | None  # the dataclass of its settings
     origin: str  # a plug-in's file or package, without its folder. Empty for a built-in part
-    fingerprint: str  # of a plug-in's source code
+    fingerprint: str  # a hash of a plug-in's source code
 
     def settings(self, values: Mapping[str, Any]) -> Any:
-        """An instance of `schema`, with `values` checked against its fields and types."""
+        """Return an instance of the part's settings dataclass, filled from `values`, or None if it has no settings."""
         if self.schema is None:
             if values:
                 raise UserError(f"The {self.kind} {self.name} has no settings, so leave {next(iter(values))} out.")
@@ -39,13 +41,16 @@ class Part:
         return yaml_layers.build(self.schema, f"The settings of {self.name}", values)
 
     def stored_settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """As JSON values, with the defaults written out, so that a saved model outlives a change of default."""
+        """Return the part's settings as JSON values, with the defaults written out.
+
+        A saved model stores these, so that it is not affected if the plug-in's defaults change later.
+        """
         if (settings := self.settings(values)) is None:
             return {}
         return json.loads(json.dumps(asdict(settings), default=_as_text))
 
     def bound(self, values: Mapping[str, Any]) -> Callable[..., Any]:
-        """The class or function. If it has settings, they are passed as its argument `settings`."""
+        """Return the part's class or function. If it has settings, they are bound to its argument `settings`."""
         settings = self.settings(values)
         return self.code if settings is None else partial(self.code, settings=settings)
 
@@ -54,11 +59,10 @@ _parts: dict[tuple[str, str], Part] = {}
 
 
 def register[Code: Callable[..., Any]](kind: str, name: str, *, settings: type | None = None) -> Callable[[Code], Code]:
-    """A decorator that makes a class or function available under `name`. See docs/your-idea.md.
+    """Return a decorator that registers a class or function under `name`, so that a config can choose it.
 
-    Args:
-        kind: backbone, head, loss, augmentation or dataset.
-        settings: a dataclass. The class or function gets an instance of it as its argument `settings`.
+    `kind` is backbone, head, loss, augmentation or dataset. `settings` is an optional dataclass: the class or
+    function then gets an instance of it as its argument `settings`.
     """
     if kind not in KINDS:
         raise UserError(f"There is no kind of plug-in named {kind}. {suggestion(str(kind), KINDS)}")
@@ -84,13 +88,19 @@ def register[Code: Callable[..., Any]](kind: str, name: str, *, settings: type |
 
 
 def parts(kind: str | None = None) -> dict[str, Part]:
-    """Those of one kind, or else all plug-ins. A built-in part is listed once its module is imported."""
+    """Return the registered parts of one kind by name or, with no `kind`, the plug-ins of every kind.
+
+    A built-in part is listed only once its module has been imported.
+    """
     plugin_import.import_installed()
     return {part.name: part for part in _parts.values() if (part.kind == kind if kind else part.origin)}
 
 
 def find(kind: str, name: str, key: str, also_known: tuple[str, ...] = ()) -> Part:
-    """`key` is the setting or option that gave the name, for the error."""
+    """Return the registered part of this kind and name, or raise a `UserError` that suggests a similar name.
+
+    `key` is the setting or option that gave the name, and `also_known` has more names to suggest.
+    """
     known = parts(kind)
     if name not in known:
         advice = suggestion(name, [*known, *also_known])
@@ -99,10 +109,14 @@ def find(kind: str, name: str, key: str, also_known: tuple[str, ...] = ()) -> Pa
 
 
 def _redefines(part: Part, earlier: Part) -> bool:
-    """Whether it is the same definition again: a notebook's cell that runs twice, or a file that is also installed."""
+    """Return whether `part` is the same definition as `earlier`, registered a second time.
+
+    That happens when a notebook's cell runs twice, or when a plug-in file is also installed as a package.
+    """
     first, second = ((each.__module__, getattr(each, "__qualname__", each)) for each in (part.code, earlier.code))
     return first == second or part.fingerprint == earlier.fingerprint != ""
 
 
 def _as_text(value: object) -> str:
+    """Convert a value that JSON cannot hold to text: an enum's name, or else `str(value)`."""
     return value.name if isinstance(value, Enum) else str(value)

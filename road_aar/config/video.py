@@ -1,4 +1,7 @@
-"""The settings of one model. The defaults are the first-place paper's; docs/configuration.md explains them."""
+"""The settings of one video model. The defaults are the first-place paper's.
+
+`python -m tools.write_reference` copies each field's `doc` into docs/reference/settings.md.
+"""
 
 import math
 import os
@@ -8,7 +11,7 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple, Self
 
 from road_aar.config import registry
-from road_aar.config.base import BaseConfig, LoopConfig
+from road_aar.config.base import BaseConfig, Choices, LoopConfig, Ranges
 from road_aar.config.crop import NO_CROP, Crop
 from road_aar.config.yaml_layers import Layer
 from road_aar.errors import UserError, suggestion
@@ -17,123 +20,258 @@ from road_aar.storage.fingerprints import fingerprint
 from road_aar.storage.limits import MAX_SIDE, MAX_WINDOW
 
 TRAINABLE_SPLITS = ("train", "val")
+BUILT_IN_WEIGHTS = ("pretrained", "random")  # the values of `model.weights` that are not paths
 
 
 @dataclass
 class ModelConfig:
-    backbone: str = "x3d_m"
-    weights: str = "pretrained"
-    init: str | None = None
-    trunk: str = "auto"
-    train_blocks: int | None = None
-    branch: Any = STANDARD
-    architecture: dict[str, Any] = field(default_factory=dict)  # of an hf: backbone, from its config.json
+    """The backbone, its initial weights, which parts of it train, and the classes that the model learns."""
+
+    backbone: str = field(
+        default="x3d_m",
+        doc="The network that extracts features: a built-in one or a plug-in's name. See docs/models.md#backbones.",
+    )
+    weights: str = field(
+        default="pretrained",
+        doc="The backbone's initial weights: `pretrained` (downloaded once), `random`, a file in the publisher's "
+        "layout, or a saved model, of which only the backbone is taken.",
+    )
+    init: str | None = field(
+        default=None, doc="A saved model or run folder that the whole model starts from, in place of `model.weights`."
+    )
+    trunk: str = field(
+        default="auto",
+        doc="Whether the backbone's early stages train, and what happens to their BatchNorm statistics. See "
+        "docs/models.md#trunk-and-tail.",
+    )
+    train_blocks: int | None = field(
+        default=None,
+        doc="How many of the backbone's last stages form the tail, which trains. `null` takes the backbone's own "
+        "default.",
+    )
+    branch: Any = field(
+        default=STANDARD,
+        doc="The classes that the model learns: `standard` (all), `vehicle_single`, `vehicle_group`, "
+        "`pedestrian_single`, `pedestrian_group`, a branch of `labels.yaml`, or a list such as `['Z1-Z4:C+', "
+        "'C1-C2:P']`.",
+    )
+    architecture: dict[str, Any] = field(
+        default_factory=dict,
+        doc="The shape of an `hf:` backbone. Training copies it from the checkpoint's `config.json`, so leave it "
+        "unset.",
+    )
 
     @property
     def reads_tracks(self) -> bool:
+        """Return whether the backbone takes road users' tracks, and not pixels."""
         return self.backbone.partition(":")[0] == "tracks"
 
 
 @dataclass
 class HeadConfig:
-    kind: str = "slots"
-    width: int = 256
-    dropout: float = 0.5
-    factorised_slots: bool = False
-    fourier_positions: bool = False
-    attention_mass: bool = False
-    factorised_places: bool = False
+    """The head, which turns the backbone's features into a score for each class."""
+
+    kind: str = field(
+        default="slots", doc="`slots` (Action-slot), `pooled` (the plain baseline), `tracks`, or a plug-in's name."
+    )
+    width: int = field(default=256, doc="The width of the head's tokens and slots. The pooled head does not use it.")
+    dropout: float = field(default=0.5, doc="The head's dropout probability.")
+    factorised_slots: bool = field(
+        default=False,
+        doc="Build each slot and its output weights from a learned agent part plus a learned route part. The "
+        "official slots are fixed noise.",
+    )
+    fourier_positions: bool = field(
+        default=False, doc="Add sines and cosines of time, row and column, at four octaves, to the position encoding."
+    )
+    attention_mass: bool = field(
+        default=False,
+        doc="Add a learned multiple of log(65 x the slot's mean attention) to each slot's logit. The official head "
+        "divides that attention mass away.",
+    )
+    factorised_places: bool = field(
+        default=False,
+        doc="Also give each slot a learned part for its origin and one for its destination. It needs "
+        "`head.factorised_slots`.",
+    )
 
 
 class WindowLength(NamedTuple):
+    """The number of frames in a window, and how they are sampled from a clip."""
+
     frames: int
-    spread: bool = False  # a clip then has one window, which reaches evenly from its start to its end
+    spread: bool = False  # If true, a clip has one window, spread evenly from its start to its end.
 
 
 class FrameFormat(NamedTuple):
     """How stored frames become a model's input, before any upsampling."""
 
     size: tuple[int, int]  # height, width
-    stretch: bool = False  # frames of another shape are distorted, and not cut or padded
+    stretch: bool = False  # If true, frames of another shape are distorted, and not cut or padded.
     crop: Crop = NO_CROP
 
 
 @dataclass
 class InputConfig:
-    frames: int = 16
-    size: list[int] = field(default_factory=lambda: [256, 768])
-    upsample: int = 2
-    stretch: bool = False
-    spread: bool = False
-    crop: str = "none"
+    """How frames are sampled from a clip and scaled for the model."""
+
+    frames: int = field(default=16, doc="The number of frames in a window. See docs/data.md#windows.")
+    size: list[int] = field(default_factory=lambda: [256, 768], doc="The height and width at which frames are read.")
+    upsample: int = field(
+        default=2,
+        doc="The factor by which frames are enlarged after reading, to at most 4096 pixels a side. For TACO's "
+        "full-size frames, set `input.size=[512,1536] input.upsample=1`.",
+    )
+    stretch: bool = field(
+        default=False,
+        doc="Distort frames of another shape to `input.size`, in place of cutting or padding them. nuScenes and "
+        "OATS turn it on.",
+    )
+    spread: bool = field(
+        default=False,
+        doc="Give each clip one window, spread evenly from its start to its end, in place of several at one stride.",
+    )
+    crop: str = field(
+        default="none", doc="The edges of each frame to leave out, as in `bottom=20%,top=5%`. `train --crop` sets it."
+    )
 
     @property
     def window(self) -> WindowLength:
+        """Return the window's length and whether it is spread over the whole clip."""
         return WindowLength(self.frames, self.spread)
 
     @property
     def frame_format(self) -> FrameFormat:
+        """Return the size, stretch and crop with which frames are read."""
         return FrameFormat(self.read_size, self.stretch, Crop.parse(self.crop))
 
     @property
     def read_size(self) -> tuple[int, int]:
-        """The (height, width) at which frames are read, before any upsampling."""
+        """Return the (height, width) at which frames are read, before any upsampling."""
         return self.size[0], self.size[1]
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """The (frames, height, width) that the backbone sees."""
+        """Return the (frames, height, width) that the backbone sees, after upsampling."""
         return self.frames, self.size[0] * self.upsample, self.size[1] * self.upsample
 
 
 @dataclass
 class AugmentConfig:
-    epochs: int | None = 50
-    flip: float = 0.5
-    cutout: float = 0.5
-    cutout_size: float = 0.25
-    shapes: float = 0.0
-    shape_size: float = 0.5
-    polygons: bool = False
-    extra: dict[str, float] = field(default_factory=dict)  # the probability of each plug-in
+    """The augmentation of training clips."""
+
+    epochs: int | None = field(default=50, doc="Augment only this many first epochs. `null` augments all.")
+    flip: float = field(default=0.5, doc="The probability that a clip is flipped horizontally, with its labels.")
+    cutout: float = field(default=0.5, doc="The probability that Cutout covers a square of a clip.")
+    cutout_size: float = field(default=0.25, doc="The side of Cutout's square, as a share of the frame's height.")
+    shapes: float = field(
+        default=0.0, doc="The probability that a clip gets ShapeAug's moving occluders. See docs/events.md#for-video."
+    )
+    shape_size: float = field(
+        default=0.5, doc="The size of ShapeAug's largest shape, as a share of the frame's height."
+    )
+    polygons: bool = field(default=False, doc="Make ShapeAug draw polygons on curved paths.")
+    extra: dict[str, float] = field(
+        default_factory=dict, doc="The probability of each plug-in augmentation, by name: `augment.extra.NAME=0.5`."
+    )
 
 
 @dataclass
 class LossConfig:
-    activity: float = 1.0
-    ego: float = 0.5
-    absent_attention: float = 1.0
-    background: float = 0.5
-    positive_weight: float = 10.0
-    enlarge_attention: bool = True
-    auxiliary: float = 0.0
-    teacher: float = 0.8
-    extra: dict[str, float] = field(default_factory=dict)  # the weight of each plug-in
+    """The terms of the loss and their weights."""
+
+    activity: float = field(
+        default=1.0, doc="The weight of the activity term, the binary cross-entropy of the classes."
+    )
+    ego: float = field(
+        default=0.5, doc="The weight of the ego term, which predicts the road that the ego vehicle ends on."
+    )
+    absent_attention: float = field(
+        default=1.0, doc="The weight of the term that keeps the slots of absent classes from attending anywhere."
+    )
+    background: float = field(
+        default=0.5, doc="The weight of the term that makes the background slot's attention follow the masks."
+    )
+    positive_weight: float = field(default=10.0, doc="The weight of a positive label within the activity term.")
+    enlarge_attention: bool = field(
+        default=True, doc="Score attention at the masks' 32x96, as the official code does, and not on its own grid."
+    )
+    auxiliary: float = field(
+        default=0.0,
+        doc="The weight of extra targets that are derived from the labels: whether each route occurs, whether each "
+        "kind of agent does, and whether a single agent or a group does.",
+    )
+    teacher: float = field(
+        default=0.8,
+        doc="For `distill`: the share of the activity term that follows the ensemble's scores at the start. See "
+        "docs/ensembles.md#one-model-in-its-place.",
+    )
+    extra: dict[str, float] = field(
+        default_factory=dict, doc="The weight of each plug-in loss, by name: `loss.extra.NAME=1`."
+    )
 
 
 @dataclass
 class TrainConfig(LoopConfig):
-    splits: list[str] = field(default_factory=lambda: ["train"])
-    backbone_lr_scale: float = 1.0
-    calibration_clips: int = 64
-    teacher_views: int = 4
-    windows: int | None = None
-    accumulate: int = 1
-    freeze_batch_norm: bool = False
-    ema_decay: float = 0.0
-    balanced: bool = False
-    keep_best: bool = True
-    patience: int | None = None
+    """The training loop and the optimiser."""
+
+    splits: list[str] = field(
+        default_factory=lambda: ["train"],
+        doc="The splits to train on. With `[train,val]`, val scores are marked as not held out.",
+    )
+    backbone_lr_scale: float = field(default=1.0, doc="The backbone's learning rate, as a multiple of the head's.")
+    calibration_clips: int = field(
+        default=64, doc="The number of training clips on which a trunk's BatchNorm statistics are re-estimated."
+    )
+    teacher_views: int = field(
+        default=4, doc="For `distill`: the number of augmented views of each clip that the teachers score."
+    )
+    windows: int | None = field(
+        default=None, doc="Draw from this many evenly spread windows of each clip. `null` draws from all."
+    )
+    accumulate: int = field(
+        default=1,
+        doc="Split each batch into this many micro-batches, to save memory. See "
+        "docs/configuration.md#splitting-a-batch.",
+    )
+    freeze_batch_norm: bool = field(default=False, doc="Keep the BatchNorm statistics that the model starts with.")
+    ema_decay: float = field(
+        default=0.0,
+        doc="Validate and save a moving average of the weights and BatchNorm statistics, with a decay such as "
+        "0.999. 0 turns it off. The decay at step n is at most (1 + n) / (10 + n).",
+    )
+    balanced: bool = field(
+        default=False,
+        doc="Draw a class and then one of its clips, in place of taking each clip once an epoch. Clips with no "
+        "class count as one more class.",
+    )
+    keep_best: bool = field(
+        default=True,
+        doc="Keep the epoch with the highest val mAP as `best.safetensors`. See docs/configuration.md#the-best-epoch.",
+    )
+    patience: int | None = field(
+        default=None, doc="Stop early when the best epoch lies this many epochs back. `null` never stops early."
+    )
 
 
 @dataclass
 class CacheConfig:
-    features: bool = False
-    folder: str | None = None
+    """The on-disk cache of a frozen trunk's features."""
+
+    features: bool = field(
+        default=False,
+        doc="Run a frozen trunk once for each window, and keep its features on disk. See "
+        "docs/configuration.md#the-feature-cache.",
+    )
+    folder: str | None = field(
+        default=None, doc="Where those features go. `null` stands for `features/` in road-aar's cache folder."
+    )
 
 
 @dataclass
 class Config(BaseConfig):
+    """All settings of one video model. They are validated when the config is created."""
+
     KIND = "video"
 
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -143,15 +281,21 @@ class Config(BaseConfig):
     loss: LossConfig = field(default_factory=LossConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     cache: CacheConfig = field(default_factory=CacheConfig)
-    labels: LabelSpace = field(default_factory=LabelSpace)
-    plugins: dict[str, Any] = field(default_factory=dict)  # each plug-in's own settings, by its name
+    labels: LabelSpace = field(
+        default_factory=LabelSpace,
+        doc="The dataset's classes, with their mirror images and branches. Training sets it.",
+    )
+    plugins: dict[str, Any] = field(
+        default_factory=dict,
+        doc="Each plug-in's own settings: `plugins.NAME.FIELD=VALUE`. See docs/your-idea.md#plug-ins.",
+    )
 
     def __post_init__(self) -> None:
         _validate(self)
 
     @classmethod
     def upgraded(cls, layer: Layer) -> Layer:
-        """Format 1 listed the labelled classes as `model.labelled`, which was empty for all 64."""
+        """Move the `model.labelled` of format 1 to `labels.classes`. An empty list stood for all 64 classes."""
         model = layer.get("model")
         if not isinstance(model, Mapping) or "labelled" not in model:
             return layer
@@ -160,7 +304,11 @@ class Config(BaseConfig):
 
     @classmethod
     def from_layers(cls, source: str, *layers: Layer) -> Self:
-        """Also checks the settings of plug-ins. Those that the model does not use are dropped, as a sweep needs."""
+        """Merge layers of settings into a validated config, and check and fill in the plug-ins' settings.
+
+        The settings of a plug-in that the model does not use are dropped. A sweep gives the same overrides to all
+        its rows, of which only some may use the plug-in.
+        """
         config, loaded = super().from_layers(source, *layers), registry.parts()
         used = [name for _, name in config.named_parts]
         for name, values in config.plugins.items():
@@ -178,22 +326,28 @@ class Config(BaseConfig):
 
     @classmethod
     def from_dict(cls, stored: Layer) -> Self:
-        """Format 1 ignored `factorised_places` without `factorised_slots`."""
+        """Rebuild a config from the output of `asdict`.
+
+        `factorised_places` is turned off if `factorised_slots` is off, because format 1 ignored it then.
+        """
         config = super().from_dict(stored)
         config.head.factorised_places &= config.head.factorised_slots
         return config
 
     def without_paths(self) -> Self:
+        """Return a copy to store in a saved model, with paths cut to file names, and no cache folder or trackers."""
         backbone, weights, init = self.model.backbone, self.model.weights, self.model.init
         source, colon, name = backbone.partition(":")
         backbone = source + colon + _without_folder(name)
-        model = replace(self.model, backbone=backbone, weights=_file_name(weights), init=init and _file_name(init))
+        if init:
+            init = _file_name(init)
+        model = replace(self.model, backbone=backbone, weights=_file_name(weights), init=init)
         cache, plugins = replace(self.cache, folder=None), _without_folder(self.plugins)
         return replace(super().without_paths(), model=model, cache=cache, plugins=plugins)
 
     @property
     def named_parts(self) -> list[tuple[str, str]]:
-        """The kind and the name of each part that may be a plug-in."""
+        """List (kind, name) for the backbone, the head, and each extra loss and augmentation that is turned on."""
         return [
             ("backbone", self.model.backbone),
             ("head", self.head.kind),
@@ -202,43 +356,47 @@ class Config(BaseConfig):
         ]
 
     def used_plugins(self, *kinds: str) -> list[registry.Part]:
-        """Those of some kinds, or of all, that this config names and that are loaded."""
+        """List the loaded plug-ins that this config uses, of the given kinds or, by default, of every kind."""
         found = (registry.parts(kind).get(name) for kind, name in self.named_parts if not kinds or kind in kinds)
         return [part for part in found if part and part.origin]
 
     def plugin_keys(self, kind: str) -> list[str]:
-        """A fingerprint of the code and the settings of each plug-in of a kind, for the keys of caches."""
+        """Return a hash of the code and settings of each used plug-in of one kind, for use in cache keys."""
         return [
             fingerprint(part.name, part.fingerprint, self.plugins.get(part.name)) for part in self.used_plugins(kind)
         ]
 
     def part(self, kind: str, name: str, key: str) -> Callable[..., Any]:
-        """A registered class or function, bound to its settings. `key` is the setting that names it."""
+        """Return the registered class or function `name`, with its plug-in settings bound to it.
+
+        `key` is the setting that gave the name, and appears in the error if the name is unknown.
+        """
         found = registry.find(kind, name, key)
         return found.bound(self.plugins.get(name, {}) if found.origin else {})
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The classes that this model learns and scores: those of its branch that the dataset labels."""
+        """Return the classes that this model learns and scores: those of its branch that the dataset labels."""
         return self.labels.branch_classes(self.model.branch)
 
     @property
     def augmentation(self) -> AugmentConfig:
-        """`augment`, without the flip if its effect on the labels is not known."""
+        """Return the `augment` section as it applies: the flip is off if its effect on the labels is not known."""
         return self.augment if self.labels.mirror_columns else replace(self.augment, flip=0.0)
 
     @property
     def trunk_is_fixed(self) -> bool:
-        """Whether training changes neither the trunk's weights nor its statistics."""
+        """Return whether training leaves both the trunk's weights and its BatchNorm statistics unchanged."""
         return self.trunk_mode in ("calibrated", "fixed")
 
     @property
     def caches_features(self) -> bool:
+        """Return whether the feature cache is used: it must be turned on, and the trunk must be fixed."""
         return self.cache.features and self.trunk_is_fixed
 
     @property
     def trunk_mode(self) -> str:
-        """`model.trunk`, with `auto` resolved."""
+        """Return `model.trunk`, with `auto` resolved to `fixed`, `trained` or `calibrated`."""
         if self.model.trunk != "auto":
             return self.model.trunk
         if self.model.init:
@@ -246,7 +404,7 @@ class Config(BaseConfig):
         return "trained" if self.model.weights == "random" else "calibrated"
 
     def switched_off(self) -> list[str]:
-        """A line for each setting that is asked for but cannot apply."""
+        """Return a message for each setting that is turned on but cannot apply to these classes or this trunk."""
         no_factors = "since the classes have no agents and routes"
         lines = []
         if self.augment.flip and not self.augmentation.flip:
@@ -262,7 +420,8 @@ class Config(BaseConfig):
         return lines
 
 
-_RANGES = {
+CHOICES: Choices = {"model.trunk": ("auto", "calibrated", "fixed", "drifting", "trained")}
+RANGES: Ranges = {
     "model.train_blocks": (0, 1000),
     "head.width": (1, 4096),
     "loss.auxiliary": (0, 1e6),
@@ -284,9 +443,10 @@ _RANGES = {
 
 
 def _validate(config: Config) -> None:
+    """Raise `UserError` if a setting is invalid or conflicts with another. Also normalise the text of `input.crop`."""
     ranges = {f"augment.extra.{name}": (0, 1.0) for name in config.augment.extra}
     ranges |= {f"loss.extra.{name}": (0, 1e6) for name in config.loss.extra}
-    config.require(_RANGES | ranges, {"model.trunk": ("auto", "calibrated", "fixed", "drifting", "trained")})
+    config.require({**RANGES, **ranges}, CHOICES)
     size = config.input.size
     if len(size) != 2 or min(size) < 16 or max(size) * config.input.upsample > MAX_SIDE:
         raise UserError(f"input.size must be [height, width], from 16 to {MAX_SIDE} pixels after upsampling.")
@@ -303,7 +463,7 @@ def _validate(config: Config) -> None:
 
 
 def _file_name(path: str) -> str:
-    """With either kind of slash."""
+    """Return the last component of a path, which may use forward slashes or backslashes."""
     return PureWindowsPath(path).name
 
 
@@ -319,4 +479,6 @@ def _without_folder(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     is_path = value.startswith(("~", ".")) or PureWindowsPath(value).anchor or os.path.lexists(value)
-    return (is_path and _file_name(value)) or value
+    if is_path and _file_name(value):
+        return _file_name(value)
+    return value

@@ -1,4 +1,4 @@
-"""Reading YAML files and `key=value` overrides into typed schemas."""
+"""Reading YAML files and `key=value` overrides into typed dataclasses. A layer is one nested dict of settings."""
 
 import io
 import re
@@ -20,14 +20,17 @@ Layer = Mapping[str, Any]
 
 
 def built_in(shipped: str) -> dict[str, Path]:
-    """The YAML files of a shipped folder, by name. A wheel has the folder in the package, a checkout beside it."""
+    """Return the YAML files of a folder that ships with road-aar, such as `configs`, by name without the suffix.
+
+    A wheel has that folder inside the package, and a checkout has it beside the package.
+    """
     package = Path(__file__).parents[1]
     folder = package / shipped if (package / shipped).is_dir() else package.parent / shipped
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def find_yaml(name: str, shipped: str, beside: Path = Path()) -> Path:
-    """A path, relative to `beside`, or the name of a file in the package's folder `shipped`."""
+    """Return the built-in YAML file `name` of the folder `shipped`, or else the file at the path `beside / name`."""
     known = built_in(shipped)
     if name in known:
         return known[name]
@@ -38,11 +41,12 @@ def find_yaml(name: str, shipped: str, beside: Path = Path()) -> Path:
 
 
 def read_yaml(path: Path) -> Layer:
+    """Read a YAML file into a nested dict. Raise `UserError` if it is invalid, empty, too large or not a mapping."""
     content = read_limited(path, MAX_YAML_BYTES)
-    # Text that is copied from a page has no-break spaces, which look like those that YAML needs.
+    # Text that is copied from a web page has no-break spaces, which look like those that YAML needs.
     content = re.sub(rb"(?m)(^ *|[:,-])((?:\xc2\xa0 *)+)", lambda m: m[1] + m[2].replace(b"\xc2\xa0", b" "), content)
-    with _naming(str(path)):
-        _require_plain(content)
+    with _errors_as_user_errors(str(path)):
+        _require_safe_yaml(content)
         loaded = OmegaConf.load(io.BytesIO(content))
     if not isinstance(loaded, DictConfig):
         raise UserError(f"{path} must hold `key: value` lines, not a list.")
@@ -52,21 +56,24 @@ def read_yaml(path: Path) -> Layer:
 
 
 def parse_overrides(overrides: Sequence[str]) -> Layer:
+    """Parse words such as `train.epochs=10` into a nested dict."""
     if isinstance(overrides, str):
         raise UserError(f"Overrides are a list, such as [{overrides!r}].")
-    with _naming("The command line"):
+    with _errors_as_user_errors("The command line"):
         for override in overrides:
             key, equals, value = override.partition("=")
             if not (key and equals) or len(re.findall(r"[.\[]", key)) > MAX_YAML_DEPTH:
                 raise UserError(
                     f"cannot read {override[:80]!r}. Write a setting as key=value, such as train.epochs=10."
                 )
-            _require_plain(value)
+            _require_safe_yaml(value)
         return cast(Layer, OmegaConf.to_container(OmegaConf.from_dotlist(list(overrides))))
 
 
-def _require_plain(content: str | bytes) -> None:
-    """Refuse what is huge or deep once its aliases are written out, and numbers that YAML would misread."""
+def _require_safe_yaml(content: str | bytes) -> None:
+    """Raise `UserError` for YAML that is too large or deep with its aliases expanded, or has a base-8 or base-60
+    number.
+    """
     count, anchors = 0, dict[str | None, int]()
     opened: list[tuple[str | None, int]] = []
     for event in yaml.parse(content):
@@ -91,11 +98,16 @@ def _require_plain(content: str | bytes) -> None:
 
 
 def build[T](schema: type[T], source: str, *layers: Layer) -> T:
-    """Fill `schema` from the layers, of which later ones win. `source` names them in errors."""
-    with _naming(source):
-        # OmegaConf would fill in ${...}. A saved model's config could so copy a secret out of the environment.
-        for key in (key for layer in layers for key, value in flatten(layer).items() if "${" in str(value)):
-            raise UserError(f"{key} holds ${{...}}, which is not filled in. Write the value out.")
+    """Merge the layers into an instance of the dataclass `schema`, checking keys and types.
+
+    Later layers win, and `source` names the layers in errors.
+    """
+    with _errors_as_user_errors(source):
+        # OmegaConf would interpolate ${...}, which would let a saved model's config read environment variables.
+        for layer in layers:
+            for key, value in flatten(layer).items():
+                if "${" in str(value):
+                    raise UserError(f"{key} holds ${{...}}, which is not filled in. Write the value out.")
         for name, kind in get_type_hints(schema).items():
             if is_dataclass(kind) and any(not isinstance(layer.get(name, {}), Mapping) for layer in layers):
                 raise UserError(f"{name} is a section. Give it keys, such as {name}.{fields(kind)[0].name}.")
@@ -103,11 +115,12 @@ def build[T](schema: type[T], source: str, *layers: Layer) -> T:
 
 
 def merged(*layers: Layer) -> dict[str, Any]:
+    """Merge nested dicts of settings into one, without validation. Later layers win."""
     return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.merge(*map(dict, layers))))
 
 
 def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
-    """`{"train": {"lr": 1}}` as `{"train.lr": 1}`."""
+    """Turn nested settings into dotted keys: `{"train": {"lr": 1}}` becomes `{"train.lr": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in layer.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
@@ -115,16 +128,17 @@ def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
 
 
 def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"train.lr": 1}` as `{"train": {"lr": 1}}`."""
+    """Turn dotted keys into nested settings: `{"train.lr": 1}` becomes `{"train": {"lr": 1}}`."""
     layer = OmegaConf.create()
-    with _naming("The settings"):
+    with _errors_as_user_errors("The settings"):
         for key, value in flat.items():
             OmegaConf.update(layer, key, value)
     return cast(dict[str, Any], OmegaConf.to_container(layer))
 
 
 @contextmanager
-def _naming(source: str) -> Iterator[None]:
+def _errors_as_user_errors(source: str) -> Iterator[None]:
+    """Turn an error of YAML or OmegaConf into a `UserError` whose message starts with `source`."""
     try:
         yield
     except UserError as error:
