@@ -14,10 +14,10 @@ from road_aar.ensemble.recipe import load_recipe
 from road_aar.errors import UserError
 from road_aar.inference import predict as predicting
 from road_aar.pipeline.run import train_one
-from road_aar.scoring.evaluation import compare
+from road_aar.scoring.evaluation import compare_scores
 from road_aar.scoring.scores import Scores, read_scores
 from road_aar.storage.files import user_path
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 if TYPE_CHECKING:
     from road_aar.archive.hits import Hit
@@ -165,7 +165,7 @@ def train(
     """
     dataset = _open_dataset(data, **options)
     train_one(load_config(os.fspath(config), overrides, dataset.settings), dataset, user_path(out), precision)
-    return model_file(user_path(out))
+    return resolve_model_file(user_path(out))
 
 
 def predict(
@@ -189,7 +189,7 @@ def predict(
 
     Return `Scores`, whose `values` are probabilities of shape (clips, classes). Its `write` method saves them.
     """
-    path, dataset = model_file(user_path(model)), _open_dataset(data, **options)
+    path, dataset = resolve_model_file(user_path(model)), _open_dataset(data, **options)
     return predicting.predict(path, dataset, split, sampling=windows, precision=precision)
 
 
@@ -238,7 +238,7 @@ def evaluate(scores: Scores | StrPath, data: StrPath, split: str, **options: Unp
     and `held_out`, say what the figures rest on.
     """
     loaded = scores if isinstance(scores, Scores) else read_scores(user_path(scores))
-    return compare([loaded], _open_dataset(data, **options), split)[0]
+    return compare_scores([loaded], _open_dataset(data, **options), split)[0]
 
 
 def _open_model_set(model: StrPath, runs: StrPath | None, crop: str | None) -> ModelSet:

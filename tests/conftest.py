@@ -130,7 +130,7 @@ def painted_detector(offline, monkeypatch):
 
     def run(_, frames, device):
         seen.extend(frames)
-        return [detector._table(frame, *painting.rectangles_in(frame)) for frame in frames]
+        return [detector._detection_table(frame, *painting.rectangles_in(frame)) for frame in frames]
 
     monkeypatch.setattr(detector.Detector, "_run", run)
     return seen

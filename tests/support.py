@@ -16,7 +16,7 @@ import torch
 from road_aar.config import registry
 from road_aar.data.clips import clip_folder
 from road_aar.models.card import read_card
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tests.parity import formula
 
 REPOSITORY = Path(__file__).parents[1]
@@ -56,7 +56,7 @@ def edit_json(path, change):
 
 
 def weights_digest(run):
-    return read_card(model_file(run)).digest
+    return read_card(resolve_model_file(run)).digest
 
 
 def encode(
@@ -111,7 +111,7 @@ def publish(monkeypatch, server, release, files):
 
 
 def weights_of(run):
-    return safetensors.torch.load_file(model_file(run))
+    return safetensors.torch.load_file(resolve_model_file(run))
 
 
 def moving(count, seed=0):

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from road_aar.ensemble.cost import Costs
-from road_aar.ensemble.members import fused_scores, member_scores, sources
-from road_aar.ensemble.score_cache import Source, cached_scores
+from road_aar.ensemble.members import fused_scores, member_scores, model_files
+from road_aar.ensemble.score_cache import ScoredModel, cached_scores
 from road_aar.scoring.metrics import evaluate
 from road_aar.scoring.scores import Scores
 from road_aar.scoring.seeds import SeedComparison
 from road_aar.scoring.tables import as_markdown, table_notes
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 if TYPE_CHECKING:
     from tools.ablations import Ablations
@@ -35,7 +35,7 @@ class AblationTables:
     def markdown(self) -> str:
         levels = self._ensemble_levels()
         students = [
-            self._model_row(name, [model_file(self.study.folder(name, seed)) for seed in self.study.seeds])
+            self._model_row(name, [resolve_model_file(self.study.folder(name, seed)) for seed in self.study.seeds])
             for name in ("labels_only", "distilled")
         ]
         return "\n".join(
@@ -73,14 +73,16 @@ class AblationTables:
         for seed in self.study.seeds:
             recipe, runs = replace(self.study.recipe(seed), **changes), self.study.folder("ensemble", seed)
             scores.append(fused_scores(recipe, member_scores(recipe, runs, self.dataset, "val"), self.dataset, "val"))
-        return Row(title, scores, self._operations(sources(recipe, runs), recipe.windows))
+        return Row(title, scores, self._operations(model_files(recipe, runs), recipe.windows))
 
     def _model_row(self, title: str, models_by_seed: Sequence[Path]) -> Row:
         first = models_by_seed[0]
-        return Row(title, self._scores(models_by_seed), self._operations({(title, 0): Source(first, first)}, "all"))
+        return Row(
+            title, self._scores(models_by_seed), self._operations({(title, 0): ScoredModel(first, first)}, "all")
+        )
 
     def _scores(self, models: Sequence[Path], occlusion: str | None = None) -> list[Scores]:
-        files = [Source(model, model.parent / "scores") for model in models]
+        files = [ScoredModel(model, model.parent / "scores") for model in models]
         return cached_scores(files, self.dataset, "val", "all", "auto", occlusion)
 
     def _operations(self, files: dict, windows: str) -> float:

@@ -20,9 +20,9 @@ from road_aar.ensemble.distillation import distill, student_config
 from road_aar.ensemble.members import training_jobs
 from road_aar.ensemble.recipe import Recipe, load_recipe
 from road_aar.pipeline.run import train_members, train_one
-from road_aar.pipeline.shared_work import do_free_tasks, task_lock
 from road_aar.pipeline.sweep import Sweep
 from road_aar.pipeline.sweep_settings import sweep_settings
+from road_aar.pipeline.task_locks import do_free_tasks, task_lock
 from road_aar.storage.files import write_bytes
 from tools.ablation_tables import AblationTables
 from tools.running import run_tool
@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--unlabelled", type=Path, help="a dataset whose train clips the student sees without labels")
     options.add_overrides(parser)
     arguments = parser.parse_intermixed_args()
-    dataset = options.dataset(arguments)
+    dataset = options.dataset_from_arguments(arguments)
     study = Ablations(arguments, dataset if dataset.has_split("val") else ValFromTrain(dataset))
     tasks = study.tasks()
     do_free_tasks(tasks, study.out)

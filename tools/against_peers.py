@@ -16,7 +16,7 @@ import torch
 from road_aar.cli.messages import table
 from road_aar.ensemble.cost import operations_per_window
 from road_aar.models.saved import load_model
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tools import peers
 from tools.benchmark import CLASS_COUNTS, EPOCHS, WINDOWS, Bench
 from tools.measure import measure
@@ -65,7 +65,7 @@ def comparison_rows(
             peer_results[name].append(json.loads(measure("tools.peers", name, *options).output.splitlines()[-1]))
         for (work, count), times in ours.items():
             times.append(getattr(bench, work)(count).seconds)
-    trunk, tail_and_head = operations_per_window(load_model(model_file(bench.members() / "x3d-standard-16")))
+    trunk, tail_and_head = operations_per_window(load_model(resolve_model_file(bench.members() / "x3d-standard-16")))
     rate, rows = operations_per_second(threads), []
     for work in works:
         extra_members = 0 if work == "predict" else MEMBERS - 1

@@ -5,16 +5,15 @@ stopped.
 """
 
 import argparse
-import logging
 from pathlib import Path
 
 import numpy as np
 
 from road_aar.cli.messages import table
-from road_aar.errors import UserError
 from road_aar.events.config import CORRUPTIONS, load_config
 from road_aar.events.evaluation import evaluate
 from road_aar.events.training import train
+from tools.running import run_tool
 
 TRAININGS = ("geo", "drop", "mix", "shape", "drop+shape", "mix+shape", "mix+drop", "mix+drop+shape")
 COLUMNS = ("accuracy", "top5", "mAP", "AP50", "AP75", "AP_car", "AP_pedestrian")
@@ -40,7 +39,6 @@ def main() -> None:
         help="the augmentations to compare in the second table (default: the paper's)",
     )
     arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
     base = load_config(arguments.config, arguments.overrides)
     sizes = ([50, 100, 150] if base.detects else [10, 30, 50]) if arguments.sizes is None else arguments.sizes
     trainings = (
@@ -87,7 +85,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except UserError as error:
-        raise SystemExit(f"error: {error}") from error
+    run_tool(main)

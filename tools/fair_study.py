@@ -14,9 +14,9 @@ import yaml
 
 from road_aar.cli import options
 from road_aar.data.datasets.base import Dataset
-from road_aar.pipeline.shared_work import task_lock
 from road_aar.pipeline.sweep import Sweep
 from road_aar.pipeline.sweep_settings import Setting
+from road_aar.pipeline.task_locks import task_lock
 from road_aar.report.curves import draw_curves
 from road_aar.scoring.tables import as_markdown, table_notes
 from road_aar.storage.files import write_bytes
@@ -112,7 +112,7 @@ def main() -> None:
     options.add_precision(parser)
     options.add_overrides(parser)
     arguments = parser.parse_intermixed_args()
-    dataset = options.dataset(arguments)
+    dataset = options.dataset_from_arguments(arguments)
     dataset.label_file("test")  # without test labels, there would be nothing to report on
     study = Study(arguments, dataset if dataset.has_split("val") else ValFromTrain(dataset))
     final = study.train()

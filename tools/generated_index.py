@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from road_aar.archive.index import Index, Settings, score_columns
+from road_aar.archive.index import Index, IndexSettings, encode_score_columns
 from road_aar.archive.writer import PART_ROWS
 from road_aar.labels.space import TACO_LABELS
 
@@ -16,7 +16,7 @@ _AGENTS = json.dumps([{"score": 0.9, "boxes": [[step / 4, 10.5 * step, 200.1, 40
 
 def empty_index(folder: Path, classes: tuple[str, ...] = TACO_LABELS.classes) -> Index:
     """Create an index without rows in `folder`, with a threshold of 0.5 for every class, and return it."""
-    index = Index(folder, Settings("generated", SECONDS, "none", dict.fromkeys(classes, 0.5)))
+    index = Index(folder, IndexSettings("generated", SECONDS, "none", dict.fromkeys(classes, 0.5)))
     index.write_settings()
     return index
 
@@ -41,7 +41,7 @@ def write_part(index: Index, number: int, names: list[str], scores: np.ndarray) 
         "recorded": np.datetime64("2026-01-01", "ms") + (1000 * start).astype("m8[ms]"),
         "agents": agents.take(np.where(flat.max(1) >= 0.1, flat.argmax(1), len(index.classes))),
     }
-    columns |= score_columns(index.classes, flat)
+    columns |= encode_score_columns(index.classes, flat)
     index.write(index.folder / f"part-{number:06d}.parquet", pa.table(columns, index.schema))
 
 

@@ -14,8 +14,8 @@ from road_aar.augment.targets import MASK_EVERY, Targets
 from road_aar.cli.messages import table
 from road_aar.config.video import Config
 from road_aar.ensemble.recipe import load_recipe
-from road_aar.models.activation_checkpointing import kept_bytes
-from road_aar.models.batch_norm_folding import folded
+from road_aar.models.activation_checkpointing import saved_activation_bytes
+from road_aar.models.batch_norm_folding import fold_batch_norm
 from road_aar.models.build import build_model
 from road_aar.models.losses import action_slot_losses
 from road_aar.runtime import devices
@@ -30,21 +30,24 @@ def step_gigabytes(config: Config, card_gigabytes: float) -> tuple[float, bool]:
     """
     clips, length = config.train.batch_size, config.input.frames
     model = build_model(config)
-    trunk, trainable = folded(model.trunk, model.backbone), [each for each in model.parameters() if each.requires_grad]
+    trunk, trainable = (
+        fold_batch_norm(model.trunk, model.backbone),
+        [each for each in model.parameters() if each.requires_grad],
+    )
     gpu_pixels = devices.pixels_per_pass(torch.device("cuda"))
     with FakeTensorMode(allow_non_fake_inputs=True), patch.object(devices, "pixels_per_pass", lambda _: gpu_pixels):
         with torch.autocast("cpu", torch.bfloat16):
             clip = torch.empty(1, length, *config.input.size, 3, dtype=torch.uint8)
-            recompute = clips * kept_bytes(model, clip) > 1e9 * card_gigabytes / 2
+            recompute = clips * saved_activation_bytes(model, clip) > 1e9 * card_gigabytes / 2
         model.set_recompute(recompute)
         with PeakMemory() as memory:
             frames, masks = clip.repeat(clips, 1, 1, 1, 1), torch.empty(clips, length // MASK_EVERY, 32, 96)
             targets = Targets(torch.empty(clips, 64, dtype=torch.bool), torch.empty(clips).long(), masks, masks)
             with torch.autocast("cpu", torch.bfloat16):
-                features = trunk.in_passes(frames)
+                features = trunk.forward_in_chunks(frames)
                 prediction = model(frames, features)
             torch.autograd.grad(
-                action_slot_losses(prediction, targets, model.own, frames=length).totals.sum(), trainable
+                action_slot_losses(prediction, targets, model.class_columns, frames=length).totals.sum(), trainable
             )
     # Five branches train together, each with its weights and AdamW's two moments.
     state = 5 * sum(each.nbytes * (3 if each.requires_grad else 1) for each in model.parameters())

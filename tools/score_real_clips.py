@@ -15,7 +15,7 @@ import road_aar
 from road_aar.data.datasets.base import SPLITS
 from road_aar.data.datasets.opening import open_dataset
 from road_aar.labels.space import TACO_LABELS
-from road_aar.scoring.thresholds import DEFAULT
+from road_aar.scoring.thresholds import DEFAULT_THRESHOLD
 
 
 def summary(truth: np.ndarray, scores: np.ndarray) -> str:
@@ -23,7 +23,7 @@ def summary(truth: np.ndarray, scores: np.ndarray) -> str:
     draws = np.random.default_rng(0).integers(len(truth), size=(1000, len(truth)))
     resampled = [_pooled_ap(truth[rows], scores[rows]) for rows in draws if truth[rows].any()]
     low, high = np.quantile(resampled, [0.025, 0.975])
-    reported = scores >= DEFAULT
+    reported = scores >= DEFAULT_THRESHOLD
     return (
         f"pooled AP {_pooled_ap(truth, scores):.3f} ({low:.2f} to {high:.2f}); "
         f"{truth[reported].sum()} of {reported.sum()} reported are right, of {truth.sum()} labels"

@@ -11,10 +11,10 @@ from sklearn.metrics import average_precision_score
 from road_aar.labels.space import TACO_LABELS
 from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
-from road_aar.scoring.thresholds import DEFAULT
+from road_aar.scoring.thresholds import DEFAULT_THRESHOLD
 from road_aar.simulation.track_samples import TrackSamples
 from road_aar.simulation.traffic import Ranges
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tools.train_tracks import simulate
 
 JUNCTIONS = Ranges(plain_roads=0)
@@ -46,7 +46,7 @@ def metrics_summary(truth: np.ndarray, scores: np.ndarray) -> str:
     group, single = (TACO_LABELS.columns(names) for names in (GROUPS, [name[:-1] for name in GROUPS]))
     happens = truth[:, group] | truth[:, single]
     right = ((scores[:, group] > scores[:, single]) == truth[:, group])[happens].mean()
-    reported = scores >= DEFAULT
+    reported = scores >= DEFAULT_THRESHOLD
     return (
         f"mAP {average_precision_score(truth, scores):.3f}, single or group {right:.3f}, "
         f"precision {truth[reported].mean():.3f}, recall {reported[truth].mean():.3f}"
@@ -66,10 +66,11 @@ def main() -> None:
     plain = simulate(2 * arguments.clips, 2, Ranges(plain_roads=1))
     for path in arguments.models:
         print(path)
-        model = load_model(model_file(path)).eval()
+        model = load_model(resolve_model_file(path)).eval()
         for name, samples in worlds.items():
             print(f"  simulated, {name}: {metrics_summary(samples.of_clips, probabilities(model, samples))}")
-        print(f"  simulated plain roads: {(probabilities(model, plain) >= DEFAULT).any(1).mean():.1%} report any")
+        reports_any = (probabilities(model, plain) >= DEFAULT_THRESHOLD).any(1)
+        print(f"  simulated plain roads: {reports_any.mean():.1%} report any")
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices, resources
 from road_aar.simulation.track_samples import NO_ACTIVITY, NO_DETECTION, TrackSamples, simulate_tracks
 from road_aar.simulation.traffic import Ranges
-from road_aar.storage.run_folder import BUILT_IN_MODELS
-from road_aar.training.optimizers import build_optimisers, learning_rate
+from road_aar.storage.model_locations import BUILT_IN_MODELS
+from road_aar.training.optimizers import build_optimizers, learning_rate
 
 SECONDS = 8.0  # This is a segment's length, so its 32 frames are a quarter of a second apart.
 # The training settings are those that `train tracks` starts from, for fine-tuning on clip labels.
@@ -61,10 +61,10 @@ def train(model: VideoModel, samples: TrackSamples, epochs: int, batch_size: int
     precision = devices.choose_precision("auto", device)
     rng = np.random.default_rng(seed)
     settings = TrainConfig(lr=4e-3, weight_decay=0.05, muon=True, schedule="one_cycle")
-    optimizers = build_optimisers(model.to(device), settings).values()
+    optimizers = build_optimizers(model.to(device), settings).values()
     stored = [torch.from_numpy(each).to(device) for each in samples]
     mirror = torch.tensor([*TACO_LABELS.mirror_columns, NO_ACTIVITY, NO_DETECTION], device=device)
-    counts = (samples.of_detections != NO_DETECTION).any(2).sum(1)
+    counts = (samples.detection_labels != NO_DETECTION).any(2).sum(1)
     steps, start = len(counts) // batch_size, time.perf_counter()
     for epoch in range(epochs):
         # Clips with about as many tracks share a batch, which then needs little padding.

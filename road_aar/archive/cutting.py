@@ -12,7 +12,7 @@ from PIL import Image
 
 from road_aar.archive.hits import Hit, IndexedInput
 from road_aar.archive.rows import clip_at, footage_fingerprint
-from road_aar.data.readers.base import TIME_SLACK, Source, shown_at
+from road_aar.data.readers.base import TIME_SLACK, Source, frame_positions_at
 from road_aar.data.video_writer import write_video
 from road_aar.errors import UserError, reading_error
 from road_aar.runtime.progress import progress
@@ -71,7 +71,7 @@ class Cutter:
 
     def _pictures(self, times: np.ndarray) -> Iterator[Image.Image]:
         """Yield the frame that is shown at each of the ascending `times`, decoding a repeated frame only once."""
-        positions, repeats = np.unique(shown_at(self.source, times), return_counts=True)
+        positions, repeats = np.unique(frame_positions_at(self.source, times), return_counts=True)
         with closing(self.source.stream(positions.tolist(), self.size)) as frames:
             for frame, count in zip(frames, repeats, strict=True):
                 yield from [Image.fromarray(frame)] * count

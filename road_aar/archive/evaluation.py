@@ -13,8 +13,8 @@ from road_aar.archive.index import Index, first_rows, score_column
 from road_aar.data.clips import TimedClip
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError, listing
-from road_aar.inference.recognition import following, runs
-from road_aar.scoring.event_metrics import OVERLAPS, Detection, Span, event_precision, merged, peaks
+from road_aar.inference.segment_runs import continues_previous, threshold_runs
+from road_aar.scoring.event_metrics import OVERLAPS, Detection, Span, event_average_precision, merged, peaks
 from road_aar.scoring.thresholds import require_threshold
 from road_aar.storage.footage import Footage, share_frames
 
@@ -67,6 +67,8 @@ def evaluate_events(
                 events = merged(span for span, names in labelled if name in names and first <= span[0] < last)
                 class_threshold = index.settings.thresholds[name] if threshold is None else threshold
                 _add_stretch(tally, events, clipped[inside], scores[name][inside], class_threshold)
+    if not any(any(tally.events) for tally in tallies.values()):
+        raise UserError(f"The {split} split has no labelled activity, so there is no event AP. Add a row that has one.")
     return _summary(tallies, seconds / 3600) | {
         "index": str(index.folder),
         "split": split,
@@ -135,11 +137,11 @@ def _add_stretch(
     overlaps an event or is a false alarm.
     """
     starts, ends = spans.T
-    follows = following(starts, ends)
+    follows = continues_previous(starts, ends)
     number = len(tally.events)
     tally.events.append(events)
     tally.detections += [Detection(score, number, starts[a], ends[b]) for score, a, b in peaks(values, follows)]
-    _, first, last, _ = runs(values[None], values[None] >= threshold, follows)
+    _, first, last, _ = threshold_runs(values[None], values[None] >= threshold, follows)
     event_starts, event_ends = np.reshape(events, (-1, 2)).T
     overlaps = (starts[first, None] < event_ends) & (event_starts < ends[last, None])
     tally.found += int(overlaps.any(0).sum())
@@ -157,7 +159,7 @@ def _summary(tallies: dict[str, _ClassTally], hours: float) -> dict[str, Any]:
             "found": tally.found,
             "false_alarms": tally.false_alarms,
             "false_alarms_per_hour": tally.false_alarms / hours,
-            **{f"event_AP@{each}": event_precision(tally.detections, tally.events, each) for each in OVERLAPS},
+            **{f"event_AP@{each}": event_average_precision(tally.detections, tally.events, each) for each in OVERLAPS},
         }
         for name, tally in tallies.items()
     }

@@ -14,7 +14,7 @@ from road_aar.archive.hits import Hit
 from road_aar.inference.recognition import clock
 from road_aar.report.crossroads import COLOURS
 from road_aar.report.sheet import encoded
-from road_aar.report.templates import data_address, write_from_template
+from road_aar.report.templates import data_url, write_from_template
 from road_aar.storage.outputs import signature
 
 _WIDTH = 480  # Thumbnails are this many pixels wide.
@@ -53,7 +53,7 @@ def write_page(cards: Sequence[tuple[Hit, Card]], question: str, out: Path) -> N
             "hit": hit,
             "times": f"{clock(hit.sighting.start)} to {clock(hit.sighting.end)}",
             "video": quote(Path(os.path.relpath(card.video.resolve(), out.resolve().parent)).as_posix()),
-            "thumbnail": data_address(card.thumbnail, "jpeg"),
+            "thumbnail": data_url(card.thumbnail, "jpeg"),
         }
         for hit, card in cards
     ]

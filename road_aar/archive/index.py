@@ -38,7 +38,7 @@ class DamagedPart(UserError):
 
 
 @dataclass
-class Settings:
+class IndexSettings:
     """The model and options that an index was scanned with, as stored in its settings file."""
 
     model: str  # `ModelSet.identity`
@@ -64,7 +64,7 @@ def score_column(activity: str) -> str:
 class Index:
     """An index folder with its settings, which reads and writes the individual Parquet parts."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: IndexSettings) -> None:
         self.folder, self.settings, self.classes = folder, settings, list(settings.thresholds)
 
     @classmethod
@@ -80,7 +80,7 @@ class Index:
             raise DamagedPart(path) from error
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} is from a later release of road-aar. Upgrade to read it.")
-        return cls(folder, Settings(**{key: record[key] for key in kinds}))
+        return cls(folder, IndexSettings(**{key: record[key] for key in kinds}))
 
     def write_settings(self) -> None:
         """Write the settings and the format version to the index's settings file."""
@@ -160,7 +160,7 @@ class Index:
             return {}
 
 
-def score_columns(classes: Sequence[str], scores: np.ndarray) -> dict[str, pa.Array]:
+def encode_score_columns(classes: Sequence[str], scores: np.ndarray) -> dict[str, pa.Array]:
     """Convert float32 scores of shape (rows, classes) into the index's score columns, keyed by column name.
 
     There is one column for each class, and `notable`, which lists each row's scores of at least `LEAST_NOTABLE`.

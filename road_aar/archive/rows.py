@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from road_aar.archive.index import Index, score_columns
+from road_aar.archive.index import Index, encode_score_columns
 from road_aar.data.clips import Clip
 from road_aar.inference.recognition import Agent, Box, Recognition, SegmentAgents
 from road_aar.storage.fingerprints import file_fingerprint, fingerprint
@@ -56,7 +56,7 @@ def recognition_to_rows(index: Index, source: Input, clip: Clip, footage: str, r
         "recorded": [recorded + timedelta(seconds=each) if recorded else None for each in starts],
         "agents": list(map(_agents_as_json, result.segment_agents)) or [None] * count,
     }
-    return pa.table(columns | score_columns(result.classes, result.timeline), index.schema)
+    return pa.table(columns | encode_score_columns(result.classes, result.timeline), index.schema)
 
 
 def rows_reassigned_to(source: Input, rows: pa.Table) -> pa.Table:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from filelock import BaseFileLock
 
-from road_aar.archive.index import Settings
+from road_aar.archive.index import IndexSettings
 from road_aar.archive.rows import Input, footage_fingerprint, recognition_to_rows, rows_reassigned_to
 from road_aar.archive.writer import IndexWriter, release
 from road_aar.data.clips import Clip
@@ -52,7 +52,7 @@ class Scanner:
     ) -> None:
         self.model_set, self.out, self.precision, self.requested_fps = model_set, out, precision, fps
         self.fps, cards = model_set.frame_rate(fps), model_set.cards
-        self.settings = Settings(
+        self.settings = IndexSettings(
             model_set.identity,
             float(model_set.segment_seconds(seconds)),
             " and ".join(dict.fromkeys(card.config.input.crop for card in cards)),
@@ -86,7 +86,7 @@ class Scanner:
         self.model_set.report_assumed_rate(self.requested_fps, clips)
         self._writer = IndexWriter(self.out, self.settings)
         # Under torchrun, all ranks join the process group now, before a long input can delay one of them.
-        distributed.on_each(lambda: None)
+        distributed.gather_from_ranks(lambda: None)
         try:
             with progress("scanning", len(clips), "input") as bar:
                 for clip in clips:
@@ -96,7 +96,7 @@ class Scanner:
                         self._save()
         finally:
             self._save()
-        summaries = distributed.on_each(lambda: self._summary)
+        summaries = distributed.gather_from_ranks(lambda: self._summary)
         scored, failed = sum(each.scored for each in summaries), [text for each in summaries for text in each.faults]
         forgotten = distributed.on_main(lambda: self._forget_deleted([root for root in paths if by_root[root]]))
         if len(summaries) > 1:  # Whatever one rank left to the others is done by now.

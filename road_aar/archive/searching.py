@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from road_aar.archive.hits import HIT, Found
 from road_aar.archive.index import LEAST_NOTABLE, DamagedPart, Index, first_rows, score_column
 from road_aar.errors import UserError
-from road_aar.inference.recognition import following, runs
+from road_aar.inference.segment_runs import continues_previous, threshold_runs
 from road_aar.labels.names import matching_any
 from road_aar.runtime import resources
 from road_aar.scoring.thresholds import require_threshold
@@ -136,7 +136,7 @@ class _PartSearch:
         """
         scores = self._scores(rows)
         segment, start, end = (rows[name].to_numpy() for name in ("segment", "start", "end"))
-        input_starts, follows = first_rows(rows), (segment > 0) & following(start, end)
+        input_starts, follows = first_rows(rows), (segment > 0) & continues_previous(start, end)
         class_position, first, last, peak, rank = self._moments(scores, follows)
         hits = np.empty(len(first), HIT)
         hits["input"], hits["activity"] = (
@@ -193,7 +193,7 @@ class _PartSearch:
         for companion in self.companions:  # An activity does not count as its own companion.
             allowed = allowed & (reached[companion].sum(0, np.int16) > (companion[wanted, None] & reached[wanted]))
         if not self.query.unsure:
-            class_position, first, last, peak = runs(scores, allowed, follows)
+            class_position, first, last, peak = threshold_runs(scores, allowed, follows)
             return class_position, first, last, peak, scores[class_position, peak]
         nearness = (1 - abs(scores[wanted] - self.thresholds[wanted])) * allowed
         best = nearness.max(0)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from filelock import BaseFileLock, FileLock, Timeout
 
-from road_aar.archive.index import FAILURES_FILE, SETTINGS_FILE, DamagedPart, Index, Settings, first_rows
+from road_aar.archive.index import FAILURES_FILE, SETTINGS_FILE, DamagedPart, Index, IndexSettings, first_rows
 from road_aar.errors import UserError
 from road_aar.storage.files import PARTIAL, require_writable, write_json
 from road_aar.storage.fingerprints import fingerprint
@@ -52,7 +52,7 @@ class IndexWriter:
     It creates the index if there is none. It deletes damaged parts, so that their inputs are scanned again.
     """
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: IndexSettings) -> None:
         """Open or create the index in `folder`, read its entries, and delete any half-written temporary files.
 
         Raise `UserError` if the folder holds unrelated files, or scores of another model, segment length or crop.
@@ -173,7 +173,7 @@ class IndexWriter:
             pass
         return self.index.schema.empty_table()
 
-    def _stored_settings(self) -> Settings | None:
+    def _stored_settings(self) -> IndexSettings | None:
         """Return the settings that are stored in the index, or None if their file is missing or damaged."""
         try:
             return Index.open(self.index.folder).settings if (self.index.folder / SETTINGS_FILE).exists() else None

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from road_aar.augment.shapes import Shapes, covered, simulate, spans
+from road_aar.augment.shapes import ShapeSettings, covered, simulate, spans
 from road_aar.augment.targets import MASK_EVERY, Targets
 from road_aar.runtime.devices import upload
 
@@ -30,7 +30,11 @@ def occlude(
     height, width = frames.shape[2:4]
     frame_size = _HEIGHT, _HEIGHT * width / height
     poses = simulate(
-        Shapes(relative_size * _HEIGHT, relative_size * _HEIGHT / 10, polygons), 1, frame_size, _STEPS * moments, rng
+        ShapeSettings(relative_size * _HEIGHT, relative_size * _HEIGHT / 10, polygons),
+        1,
+        frame_size,
+        _STEPS * moments,
+        rng,
     )
     starts, stops = spans(poses, frame_size, (height, width), frames.device)
     colours = upload(poses.colour[0].astype(np.uint8), frames.device).repeat(1, 1, width)

@@ -22,7 +22,7 @@ _SPIN = 0.3  # a polygon rotates by at most this many radians per step
 
 
 @dataclass(frozen=True)
-class Shapes:
+class ShapeSettings:
     """The settings of the shape simulator. Lengths are in pixels, and speeds in pixels per step.
 
     Args:
@@ -53,7 +53,7 @@ class Poses(NamedTuple):
 
 
 def simulate(
-    shapes: Shapes, samples: int, frame_size: tuple[float, float], times: np.ndarray, rng: np.random.Generator
+    shapes: ShapeSettings, samples: int, frame_size: tuple[float, float], times: np.ndarray, rng: np.random.Generator
 ) -> Poses:
     """Simulate one to five moving shapes for each of `samples` samples, and return their poses at `times`.
 

@@ -27,7 +27,7 @@ def check(arguments: Namespace) -> None:
     """Check a dataset for missing and damaged clips, and count its frames and each class's positives."""
     # Any one OATS fold has all clips in its train and test splits, so it is enough to check the first.
     folds = list(options.arguments_by_fold(arguments).values())
-    dataset = options.dataset(folds[0] if folds else arguments)
+    dataset = options.dataset_from_arguments(folds[0] if folds else arguments)
     # If the dataset lists no split at all, auditing train raises an error that names what is missing.
     splits = [split for split in SPLITS if dataset.has_split(split)] or ["train"]
     audits = {split: audit(dataset, split, decode=arguments.decode) for split in splits}

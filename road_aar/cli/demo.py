@@ -7,7 +7,7 @@ from road_aar.cli import options
 from road_aar.cli.run import run_recipe
 from road_aar.data.datasets.base import SYNTHETIC_MARKER
 from road_aar.ensemble.recipe import load_recipe
-from road_aar.pipeline.run import require_own_results
+from road_aar.pipeline.run import require_replaceable_results
 from road_aar.runtime import distributed
 from road_aar.simulation.write_dataset import synthesise
 from road_aar.storage.files import read_record, user_path
@@ -34,7 +34,7 @@ def demo(arguments: Namespace) -> None:
     """Render a synthetic dataset, and train and evaluate a small ensemble on it."""
     recipe = load_recipe("demo", arguments.overrides)
     data = arguments.out / "data"
-    distributed.on_main(lambda: require_own_results(arguments.out))
+    distributed.on_main(lambda: require_replaceable_results(arguments.out))
     seed = read_record(data / SYNTHETIC_MARKER, seed=int)["seed"] if (data / SYNTHETIC_MARKER).exists() else SEED
     dataset = distributed.on_main(lambda: synthesise(data, seed=seed))
     run_recipe(recipe, dataset, arguments)

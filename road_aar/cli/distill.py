@@ -7,7 +7,7 @@ from road_aar.cli.messages import say_model_written
 from road_aar.data.discovery import find_clips
 from road_aar.ensemble.distillation import distill as train_student
 from road_aar.storage.files import require_writable, user_path
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 
 def add_command(commands: options.Commands) -> None:
@@ -29,4 +29,4 @@ def distill(arguments: Namespace) -> None:
     unlabelled = find_clips(arguments.unlabelled) if arguments.unlabelled else []
     require_writable(arguments.out)
     train_student(recipe, arguments.runs, dataset, arguments.out, unlabelled, arguments.precision)
-    say_model_written(arguments, dataset, model_file(arguments.out))
+    say_model_written(arguments, dataset, resolve_model_file(arguments.out))

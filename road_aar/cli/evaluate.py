@@ -10,7 +10,7 @@ from road_aar.cli.messages import duration, folds_summary, metrics_summary, publ
 from road_aar.errors import UserError, counted
 from road_aar.labels.factors import factors_of
 from road_aar.labels.space import LabelSpace
-from road_aar.scoring.evaluation import beside_published, compare, evaluate_folds
+from road_aar.scoring.evaluation import beside_published, compare_scores, evaluate_folds
 from road_aar.scoring.metrics import caveats
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.files import user_path
@@ -59,12 +59,14 @@ def evaluate(arguments: Namespace) -> None:
         raise UserError("--whole and --threshold are for an index that `scan` wrote, and not for a scores file.")
     files = [read_scores(path) for path in arguments.scores]
     if folds := options.arguments_by_fold(arguments):
-        result = evaluate_folds(files, {fold: options.dataset(each) for fold, each in folds.items()}, arguments.split)
+        result = evaluate_folds(
+            files, {fold: options.dataset_from_arguments(each) for fold, each in folds.items()}, arguments.split
+        )
         if arguments.csv:
             return _print_csv({f"AP {fold}": each for fold, each in result["folds"].items()}, {})
         return say(json.dumps(result) if arguments.json else folds_summary(result))
-    dataset = options.dataset(arguments)
-    results = compare(files, dataset, arguments.split)
+    dataset = options.dataset_from_arguments(arguments)
+    results = compare_scores(files, dataset, arguments.split)
     result = results[0]
     if arguments.json:
         return say(json.dumps(results if len(results) > 1 else result))
@@ -103,7 +105,7 @@ def _evaluate_indexes(arguments: Namespace) -> None:
     from road_aar.archive.evaluation import evaluate_events
     from road_aar.archive.index import Index
 
-    indexes, dataset = list(map(Index.open, arguments.scores)), options.dataset(arguments)
+    indexes, dataset = list(map(Index.open, arguments.scores)), options.dataset_from_arguments(arguments)
     choices = {"threshold": arguments.threshold, "whole": arguments.whole}
     results = [evaluate_events(index, dataset, arguments.split, **choices) for index in indexes]
     first = results[0]

@@ -11,7 +11,7 @@ from road_aar.errors import UserError
 from road_aar.events.config import CORRUPTIONS, SHIPPED, load_config
 from road_aar.scoring.metrics import caveats
 from road_aar.storage.files import user_path
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 
 def add_command(commands: options.Commands) -> None:
@@ -77,7 +77,7 @@ def train(arguments: Namespace) -> None:
 
     training.train(config, arguments.data, arguments.out, arguments.precision)
     say(
-        f"Wrote {model_file(arguments.out)}",
+        f"Wrote {resolve_model_file(arguments.out)}",
         f"Next: {command('events', 'evaluate', arguments.out, '--data', arguments.data)}",
     )
 

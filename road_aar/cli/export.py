@@ -6,7 +6,7 @@ from road_aar.cli import options
 from road_aar.cli.messages import say
 from road_aar.models.card import read_card
 from road_aar.storage import outputs
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 
 def add_command(commands: options.Commands) -> None:
@@ -18,7 +18,7 @@ def add_command(commands: options.Commands) -> None:
 
 def export(arguments: Namespace) -> None:
     """Export a model to ONNX or torch.export, and check that the export gives the original's scores."""
-    path, out = model_file(arguments.model), options.output_file(arguments, outputs.EXPORTED_MODEL)
+    path, out = resolve_model_file(arguments.model), options.output_file(arguments, outputs.EXPORTED_MODEL)
     config = read_card(path).config
 
     from road_aar.inference.export import export as export_model

@@ -36,7 +36,7 @@ def add_command(commands: options.Commands) -> None:
 
 def import_labels(arguments: Namespace) -> None:
     """Convert Label Studio's export of `search --label-studio` tasks into a CSV to train on."""
-    from road_aar.archive.label_studio import read_export, write_clips
+    from road_aar.archive.label_import import read_export, write_clips
 
     if not 0 <= arguments.val <= 1:
         raise UserError(f"--val is {arguments.val}, but must be from 0 to 1.")

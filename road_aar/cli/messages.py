@@ -8,7 +8,7 @@ from typing import Any
 
 from road_aar.config.plugin_import import imported_files
 from road_aar.data.datasets.base import Dataset
-from road_aar.data.datasets.published_results import Published, on_oats
+from road_aar.data.datasets.published_results import PublishedResults, on_oats
 from road_aar.runtime import distributed
 from road_aar.scoring.metrics import caveats
 
@@ -82,7 +82,7 @@ def folds_summary(result: dict[str, Any]) -> str:
     return "\n".join([table([["fold", "clips", *keys], *rows, mean]), *notes, *published_summary(published)])
 
 
-def published_summary(published: Published | None) -> list[str]:
+def published_summary(published: PublishedResults | None) -> list[str]:
     """Return the lines that show a table of published results and its note, or no lines if `published` is None."""
     if not published:
         return []

@@ -149,7 +149,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def recipe_and_dataset(arguments: argparse.Namespace) -> tuple[Recipe, Dataset]:
     """Open the dataset that the arguments name, load their recipe for it with the overrides, and return both."""
-    opened = dataset(arguments)
+    opened = dataset_from_arguments(arguments)
     return load_recipe(arguments.recipe, arguments.overrides, opened.settings), opened
 
 
@@ -271,7 +271,7 @@ def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print the results as JSON, with nothing else on stdout")
 
 
-def dataset(arguments: argparse.Namespace) -> Dataset:
+def dataset_from_arguments(arguments: argparse.Namespace) -> Dataset:
     """Open the dataset that the options from `add_data` describe."""
     return open_dataset(
         arguments.data,

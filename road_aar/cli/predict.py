@@ -7,7 +7,7 @@ from road_aar.cli.messages import say, say_scores_written
 from road_aar.inference.predict import predict as predict_split
 from road_aar.runtime import distributed
 from road_aar.storage import outputs
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 
 def add_command(commands: options.Commands) -> None:
@@ -23,9 +23,9 @@ def add_command(commands: options.Commands) -> None:
 
 def predict(arguments: Namespace) -> None:
     """Score every clip of a split with one model, and write a scores file."""
-    path, out = model_file(arguments.model), options.output_file(arguments, outputs.SCORES)
+    path, out = resolve_model_file(arguments.model), options.output_file(arguments, outputs.SCORES)
     say(f"Model: {path}")
-    dataset = options.dataset(arguments)
+    dataset = options.dataset_from_arguments(arguments)
     scores = predict_split(
         path,
         dataset,

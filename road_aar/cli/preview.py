@@ -37,7 +37,7 @@ def preview(arguments: Namespace) -> None:
     else:
         from road_aar.report.preview import write_preview
 
-        dataset = options.dataset(arguments)
+        dataset = options.dataset_from_arguments(arguments)
         write_preview(
             load_config(arguments.config, arguments.overrides, dataset.settings), dataset, arguments.clips, out
         )

@@ -14,7 +14,7 @@ from road_aar.cli.result_printer import ResultPrinter
 from road_aar.data.clips import Clip
 from road_aar.data.discovery import find_clips
 from road_aar.data.readers.base import FPS, READERS
-from road_aar.data.video_writer import MOVING
+from road_aar.data.video_writer import OUTPUT_VIDEO_SUFFIXES
 from road_aar.errors import UserError
 from road_aar.inference.recognition import Recognition
 from road_aar.labels.names import matching_any
@@ -69,7 +69,7 @@ def recognize(arguments: Namespace) -> None:
     if arguments.tracks and len(clips) > 1:
         raise UserError("--tracks takes one input.")
     if arguments.attention:
-        if len(clips) > 1 or arguments.attention.suffix.lower() not in MOVING:
+        if len(clips) > 1 or arguments.attention.suffix.lower() not in OUTPUT_VIDEO_SUFFIXES:
             raise UserError("--attention takes one input, and a file that ends in .mp4 or .gif.")
         outputs.require_replaceable(arguments.attention, outputs.ATTENTION_VIDEO, [clips[0].path])
     model = api.load(
@@ -117,7 +117,7 @@ def _score_clips(
 
     with progress("recognising", len(clips), "input") as bar:
         for round_clips in batched(clips, distributed.count(), strict=False):
-            yield from chain.from_iterable(distributed.on_each(partial(score, round_clips)))
+            yield from chain.from_iterable(distributed.gather_from_ranks(partial(score, round_clips)))
             bar.update(len(round_clips))
 
 

@@ -41,7 +41,7 @@ def report(arguments: Namespace) -> None:
     from road_aar.report.page import write_report
 
     out = options.output_file(arguments, outputs.REPORT)
-    dataset = options.dataset(arguments) if arguments.data else None
+    dataset = options.dataset_from_arguments(arguments) if arguments.data else None
     write_report(arguments.paths, dataset, arguments.split or (dataset.scoring_split if dataset else "val"), out)
     say(
         f"Wrote {out}", "Next: open it in a browser." + ("" if arguments.data else " With --data, it shows scores too.")

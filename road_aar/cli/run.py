@@ -10,14 +10,15 @@ from road_aar.ensemble.members import choose_jobs, training_jobs
 from road_aar.ensemble.recipe import Recipe
 from road_aar.errors import listing
 from road_aar.pipeline import run as pipeline
-from road_aar.pipeline.plan import SCORED_SPLITS, forward_passes
+from road_aar.pipeline.forward_passes import SCORED_SPLITS, forward_passes
 from road_aar.runtime import distributed
 from road_aar.runtime.progress import progress
 from road_aar.scoring.evaluation import over_folds
 from road_aar.storage import outputs
 from road_aar.storage.files import write_json
-from road_aar.training.video.jobs import Job, LabelledClips
-from road_aar.training.video.train import in_groups
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips
+from road_aar.training.video.train import group_jobs
 
 
 def add_command(commands: options.Commands) -> None:
@@ -122,7 +123,7 @@ def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
     """Check the data and the recipe, and print each member's state, the forward passes left and a cost estimate."""
     runs = arguments.out / "runs"
     jobs = training_jobs(recipe, runs)
-    pipeline.prepare(jobs, dataset, pipeline.splits_of(dataset))
+    pipeline.check_data_and_jobs(jobs, dataset, pipeline.splits_of(dataset))
     rows: list[list[object]] = [["model", "number", "classes", "input", "epochs", "fused epochs", "state"]]
     for number, job in enumerate(jobs):
         state = "trained" if job.finished else "to resume" if job.run.state_files() else "to train"
@@ -132,7 +133,7 @@ def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
     for split in filter(dataset.has_split, SCORED_SPLITS):
         passes = forward_passes(recipe, runs, dataset, split, arguments.precision)
         say(f"{split}: {passes.left:,} of {passes.total:,} forward passes to make, over {passes.clips} clips.")
-    if groups := [group for group in in_groups(jobs) if not all(job.finished for job in group)]:
+    if groups := [group for group in group_jobs(jobs) if not all(job.finished for job in group)]:
         _print_cost_estimate(groups, recipe, dataset, arguments.precision)
     say("Next: the same command without --dry-run.")
 

@@ -7,7 +7,7 @@ from road_aar.cli import options
 from road_aar.cli.messages import say
 from road_aar.data.datasets.base import SPLITS
 from road_aar.errors import UserError
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 
 def add_command(commands: options.Commands) -> None:
@@ -34,7 +34,10 @@ def share(arguments: Namespace) -> None:
     """Write a folder with a model and its model card, ready for the Hugging Face hub. Nothing is uploaded."""
     if arguments.split and not arguments.data:
         raise UserError("--split needs --data.")
-    path, dataset = model_file(arguments.model), options.dataset(arguments) if arguments.data else None
+    path, dataset = (
+        resolve_model_file(arguments.model),
+        options.dataset_from_arguments(arguments) if arguments.data else None,
+    )
 
     from road_aar.report.sharing import write_shared_folder
 

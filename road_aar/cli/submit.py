@@ -23,7 +23,7 @@ def add_command(commands: options.Commands) -> None:
 
 def submit(arguments: Namespace) -> None:
     """Convert a scores file into the challenge's submission zip. Only the dataset's list of clip ids is needed."""
-    scores, dataset = read_scores(arguments.scores), options.dataset(arguments)
+    scores, dataset = read_scores(arguments.scores), options.dataset_from_arguments(arguments)
     ids = dataset.ids(arguments.split)
     write_submission(scores, ids, dataset.label_space.classes, options.output_file(arguments, outputs.SUBMISSION))
     say(

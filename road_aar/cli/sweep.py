@@ -60,7 +60,7 @@ def sweep(arguments: Namespace) -> None:
     from road_aar.scoring.tables import as_text, table_notes
 
     settings = sweep_settings(arguments.vary, read_rows(arguments.rows) if arguments.rows else None)
-    dataset, out = options.dataset(arguments), arguments.out
+    dataset, out = options.dataset_from_arguments(arguments), arguments.out
     planned = Sweep(
         arguments.config,
         dataset,

@@ -12,7 +12,7 @@ from statistics import median_low
 
 from platformdirs import user_cache_path
 
-from road_aar.data.clips import Clip, on_disk
+from road_aar.data.clips import Clip, map_clips
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.readers.frames import opened
 from road_aar.errors import UserError, listing
@@ -119,7 +119,7 @@ def _check_clips(
             return faults
 
         if not decode:
-            return on_disk(check_and_count, clips)
+            return map_clips(check_and_count, clips)
         with ThreadPoolExecutor(resources.cores()) as pool:  # decoding releases the GIL
             return list(pool.map(check_and_count, clips))
 

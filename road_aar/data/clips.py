@@ -158,7 +158,7 @@ def source_sizes(clips: Sequence[Clip], size: Size) -> list[str]:
     return [name for name, _ in counts.most_common()]
 
 
-def on_disk[T](work: Callable[[Clip], T], clips: Sequence[Clip]) -> list[T]:
+def map_clips[T](work: Callable[[Clip], T], clips: Sequence[Clip]) -> list[T]:
     """Return `work(clip)` for each clip, in order, switching to a thread pool if the disk turns out to be slow.
 
     It starts serially, because on a fast disk threads would only contend with each other. It switches once more than
@@ -177,9 +177,9 @@ def on_disk[T](work: Callable[[Clip], T], clips: Sequence[Clip]) -> list[T]:
 
 def footage_of(clips: Sequence[Clip]) -> list[Footage]:
     """Return the `Footage` (content fingerprint and frame range) of every stored copy of the clips, in one list."""
-    return [each for found in on_disk(lambda clip: [copy.footage for copy in clip.copies], clips) for each in found]
+    return [each for found in map_clips(lambda clip: [copy.footage for copy in clip.copies], clips) for each in found]
 
 
 def fingerprints_of(clips: Sequence[Clip], size: Size) -> list[str]:
     """Return for each clip the content fingerprint of the stored copy from which frames of `size` are read."""
-    return on_disk(lambda clip: clip.source(size).fingerprint, clips)
+    return map_clips(lambda clip: clip.source(size).fingerprint, clips)

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from road_aar.errors import UserError
-from road_aar.storage.files import replacing
+from road_aar.storage.files import atomic_path
 
-MOVING = (".mp4", ".gif")  # the suffixes that `write_video` accepts
+OUTPUT_VIDEO_SUFFIXES = (".mp4", ".gif")  # the suffixes that `write_video` accepts
 
 
 def write_video(pictures: Iterable[Image.Image], path: Path, fps: float, comment: str = "") -> None:
@@ -19,15 +19,15 @@ def write_video(pictures: Iterable[Image.Image], path: Path, fps: float, comment
 
     The images are consumed one at a time. A short `comment` is stored in the file's metadata.
     """
-    if path.suffix.lower() not in MOVING:
+    if path.suffix.lower() not in OUTPUT_VIDEO_SUFFIXES:
         raise UserError(f"{path.name} must end in .mp4 or .gif.")
     gif = path.suffix.lower() == ".gif"
-    with replacing(path) as partial:
+    with atomic_path(path) as partial:
         _encode(pictures, partial, fps, gif, comment)
         if gif and comment:  # FFmpeg writes no GIF comment, so insert a comment block before the trailer byte
             with partial.open("r+b") as stream:
                 stream.seek(-1, os.SEEK_END)
-                stream.write(b"!\xfe%c%s\x00;" % (len(comment), comment.encode()))
+                stream.write(b"!\xfe%c%s\x00;" % (len(comment.encode()), comment.encode()))
 
 
 def _encode(pictures: Iterable[Image.Image], path: Path, fps: float, gif: bool, comment: str) -> None:

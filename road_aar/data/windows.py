@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from road_aar.config.video import WindowLength
+from road_aar.config.video import InputConfig, WindowLength
+from road_aar.data.clips import Clip
 from road_aar.errors import UserError
 
 MAX_WINDOWS = 50
@@ -43,3 +44,8 @@ def evenly_spread(choices: np.ndarray, count: int | None) -> np.ndarray:
     if count is None or count >= len(choices):
         return choices
     return choices[(2 * np.arange(count) + 1) * len(choices) // (2 * count)]
+
+
+def windows_of(clip: Clip, input_config: InputConfig, sampling: str = "all") -> np.ndarray:
+    """Return the frame positions, (windows, frames), that a model with this input reads from `clip`."""
+    return windows(len(clip.source(input_config.read_size)), input_config.window, sampling)

@@ -14,7 +14,7 @@ from road_aar.runtime import devices, distributed
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.seeding import seed_torch
 from road_aar.training.video.calibration import calibrate, middle_windows, sample_of
-from road_aar.training.video.jobs import LabelledClips, validation_clips
+from road_aar.training.video.labelled_clips import LabelledClips, validation_clips
 from road_aar.training.video.validation import validated
 
 _CLIPS_FACTOR = 4  # the tail's feature maps are small, so its statistics need more clips than the trunk's

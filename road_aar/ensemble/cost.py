@@ -7,9 +7,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from road_aar.data.clips import Clip
-from road_aar.data.windows import windows
+from road_aar.data.windows import windows_of
 from road_aar.ensemble.fusion import Checkpoint
-from road_aar.ensemble.score_cache import Source
+from road_aar.ensemble.score_cache import ScoredModel
 from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
 
@@ -17,7 +17,7 @@ from road_aar.models.video_model import VideoModel
 class Costs:
     """The FLOPs that each saved model of an ensemble needs for an average one of `clips`, with this `sampling`."""
 
-    def __init__(self, files: Mapping[Checkpoint, Source], clips: Sequence[Clip], sampling: str) -> None:
+    def __init__(self, files: Mapping[Checkpoint, ScoredModel], clips: Sequence[Clip], sampling: str) -> None:
         self.trunks: dict[object, float] = {}  # FLOPs per clip, by trunk key
         self.tails_and_heads: dict[Checkpoint, tuple[object, float]] = {}  # the trunk's key, and FLOPs per clip
         member_flops: dict[str, tuple[float, float]] = {}
@@ -25,10 +25,7 @@ class Costs:
             model = load_model(source.model)
             trunk_key, input_config = model.trunk_key(), model.config.input
             if name not in member_flops:
-                windows_per_clip = mean(
-                    len(windows(len(clip.source(input_config.read_size)), input_config.window, sampling))
-                    for clip in clips
-                )
+                windows_per_clip = mean(len(windows_of(clip, input_config, sampling)) for clip in clips)
                 trunk, tail_and_head = operations_per_window(model)
                 member_flops[name] = windows_per_clip * trunk, windows_per_clip * tail_and_head
             self.trunks[trunk_key] = member_flops[name][0]

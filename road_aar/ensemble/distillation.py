@@ -16,7 +16,7 @@ from road_aar.config.video import Config
 from road_aar.data.clips import Clip, footage_of
 from road_aar.data.datasets.base import Dataset, Labels
 from road_aar.ensemble.fusion import fuse, fusion_tree
-from road_aar.ensemble.members import trained_sources
+from road_aar.ensemble.members import trained_model_files
 from road_aar.ensemble.recipe import Recipe
 from road_aar.ensemble.score_cache import filled_caches
 from road_aar.errors import UserError
@@ -26,7 +26,8 @@ from road_aar.runtime import distributed
 from road_aar.scoring.scores import Scores
 from road_aar.storage.fingerprints import fingerprint
 from road_aar.storage.run_folder import RunFolder
-from road_aar.training.video.jobs import Job, LabelledClips, Teaching
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips, Teaching
 from road_aar.training.video.train import train_group
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def distill(
     """
     from road_aar.augment.policy import AugmentedView, Policy
 
-    files = trained_sources(recipe, runs, dataset)
+    files = trained_model_files(recipe, runs, dataset)
     job = Job(student_config(recipe, runs, dataset), RunFolder(out))
     config = job.config
     if config.augment.epochs is not None:

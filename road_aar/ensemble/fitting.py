@@ -12,7 +12,7 @@ import numpy as np
 from road_aar.ensemble.fusion import Checkpoint, weighted_mean
 from road_aar.errors import UserError
 from road_aar.runtime.progress import progress
-from road_aar.scoring.bootstrap import weighted_precisions
+from road_aar.scoring.bootstrap import weighted_average_precisions
 from road_aar.scoring.metrics import mean_average_precision
 from road_aar.scoring.scores import Scores
 
@@ -95,7 +95,9 @@ def _forward_selection(
     tables = {key: (columns, values[rows]) for key, (columns, values) in tables.items()}
     for _ in range(_ROUNDS):
         trials = {
-            key: np.nan_to_num(weighted_precisions(truth[:, columns], total[:, columns] + values, clip_weights)[0])
+            key: np.nan_to_num(
+                weighted_average_precisions(truth[:, columns], total[:, columns] + values, clip_weights)[0]
+            )
             for key, (columns, values) in tables.items()
             if cost({*counts, key}) <= budget + 1e-9
         }

@@ -9,7 +9,7 @@ from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
 from road_aar.ensemble.recipe_file import split_key
-from road_aar.ensemble.score_cache import Source, cached_scores
+from road_aar.ensemble.score_cache import ScoredModel, cached_scores
 from road_aar.errors import UserError, listing, suggestion
 from road_aar.runtime import distributed
 from road_aar.scoring.scores import Scores
@@ -57,7 +57,7 @@ def choose_jobs(jobs: Sequence[Job], wanted: Sequence[str]) -> list[Job]:
     return [job for job in jobs if job.name in chosen]
 
 
-def sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, Source]:
+def model_files(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, ScoredModel]:
     """Return the model file and the score cache folder of each checkpoint that the recipe fuses.
 
     They may not exist yet. A member with weight averaging gives its averaged model, or its last fused epoch if
@@ -68,13 +68,13 @@ def sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkp
     for name, epoch in fusion_tree(recipe).checkpoints():
         member, run = members[name], RunFolder(runs / name)
         path = run.average_file(member.epochs) if member.average and averaged else run.model_file(epoch)
-        files[name, epoch] = Source(member.file or path, run.path / "scores")
+        files[name, epoch] = ScoredModel(member.file or path, run.path / "scores")
     return files
 
 
-def existing_sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, Source]:
+def existing_model_files(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, ScoredModel]:
     """Return each fused checkpoint's model file and cache folder. Raise a `UserError` if a model is missing."""
-    files = sources(recipe, runs, averaged=averaged)
+    files = model_files(recipe, runs, averaged=averaged)
     for (name, epoch), source in files.items():
         if not source.model.exists():
             kept = listing(RunFolder(runs / name).kept_epochs(), 20) or "none"
@@ -85,13 +85,13 @@ def existing_sources(recipe: Recipe, runs: Path, *, averaged: bool = True) -> di
     return files
 
 
-def trained_sources(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkpoint, Source]:
+def trained_model_files(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkpoint, ScoredModel]:
     """Return each fused checkpoint's model file and cache folder, after creating any missing weight-averaged models.
 
     Raises a `UserError` if a member has not been trained.
     """
-    existing_sources(recipe, runs, averaged=False)
-    files, epochs = sources(recipe, runs), {member.name: member.epochs for member in recipe.members}
+    existing_model_files(recipe, runs, averaged=False)
+    files, epochs = model_files(recipe, runs), {member.name: member.epochs for member in recipe.members}
     for name, epoch in distributed.on_main(lambda: [key for key, source in files.items() if not source.model.exists()]):
         from road_aar.ensemble.averaging import average_weights
 
@@ -103,7 +103,7 @@ def member_scores(
     recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto", occlusion: str | None = None
 ) -> dict[Checkpoint, Scores]:
     """Return the scores on `split` of each checkpoint that the recipe fuses. Only what is not cached is computed."""
-    files = trained_sources(recipe, runs, dataset)
+    files = trained_model_files(recipe, runs, dataset)
     scores = dict(
         zip(
             files,

@@ -13,15 +13,15 @@ from road_aar.config.crop import Crop
 from road_aar.config.loading import DataSettings
 from road_aar.data.clips import Clip
 from road_aar.ensemble.fusion import Checkpoint, Node, fuse, fusion_tree
-from road_aar.ensemble.members import existing_sources
+from road_aar.ensemble.members import existing_model_files
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.errors import UserError
 from road_aar.models.card import read_card
 from road_aar.scoring.scores import Scores
-from road_aar.scoring.thresholds import DEFAULT
+from road_aar.scoring.thresholds import DEFAULT_THRESHOLD
 from road_aar.storage.files import read_record
 from road_aar.storage.fingerprints import fingerprint
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 if TYPE_CHECKING:
     from road_aar.models.video_model import VideoModel
@@ -48,7 +48,7 @@ class ModelSet:
         self.cards = [read_card(path) for path in self.files.values()]
         # The models' thresholds are fused like scores. `open_model_set` replaces them if the ensemble has its own.
         model_thresholds = [
-            [[card.thresholds.get(name, DEFAULT) for name in card.config.classes]] for card in self.cards
+            [[card.thresholds.get(name, DEFAULT_THRESHOLD) for name in card.config.classes]] for card in self.cards
         ]
         self.thresholds = dict(
             zip(self.classes, self.fused(list(map(np.array, model_thresholds)))[0].tolist(), strict=True)
@@ -128,11 +128,11 @@ def open_model_set(model: Path, runs: Path | None = None) -> ModelSet:
         return model_set
     if runs:
         recipe = load_recipe(str(model), data=_members_data_settings(model, runs))
-        files = {key: source.model for key, source in existing_sources(recipe, runs).items()}
+        files = {key: source.model for key, source in existing_model_files(recipe, runs).items()}
         return ModelSet(files, fusion_tree(recipe), recipe.classes, recipe.windows)
     if model.suffix in (".yaml", ".yml") or (not model.exists() and str(model) in yaml_layers.built_in("ensembles")):
         raise UserError(f"{model} is a recipe. Say where its members are, with --runs DIR.")
-    path = model_file(model)
+    path = resolve_model_file(model)
     return ModelSet({("", 0): path}, Node("", checkpoint=("", 0)), read_card(path).config.classes)
 
 

@@ -11,7 +11,7 @@ import yaml
 
 from road_aar.config import yaml_layers
 from road_aar.config.loading import DataSettings, build_config, config_layer, parse_overrides
-from road_aar.config.video import Config
+from road_aar.config.video import BUILT_IN_WEIGHTS, Config
 from road_aar.config.yaml_layers import Layer
 from road_aar.ensemble.recipe_file import ALL_BRANCHES, Family, RecipeFile, WarmStart, validate
 from road_aar.errors import UserError
@@ -19,7 +19,7 @@ from road_aar.labels.space import STANDARD, TACO_LABELS, LabelSpace
 from road_aar.models.card import read_card
 from road_aar.runtime import distributed
 from road_aar.storage.files import user_path, write_bytes
-from road_aar.storage.run_folder import BUILT_IN_MODELS, is_on_hub, model_file, named_model
+from road_aar.storage.model_locations import BUILT_IN_MODELS, is_on_hub, named_model, resolve_model_file
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ def _change_paths(layer: dict[str, Any], change: Callable[[str], str]) -> None:
     """Apply `change` in place to a config layer's `model.init` and `model.weights`, where they are paths."""
     model = layer.get("model")
     for key in ("init", "weights"):
-        if isinstance(model, dict) and isinstance(model.get(key), str) and model[key] not in ("pretrained", "random"):
+        if isinstance(model, dict) and isinstance(model.get(key), str) and model[key] not in BUILT_IN_WEIGHTS:
             model[key] = change(model[key])
 
 
@@ -161,7 +161,7 @@ def _members(
     epochs, which are then not rescaled.
     """
     if family.saved:
-        file = named_model(family.saved, folder) or model_file(folder / user_path(family.saved))
+        file = named_model(family.saved, folder) or resolve_model_file(folder / user_path(family.saved))
         family.saved, card = family.saved if is_on_hub(family.saved) else str(file.resolve()), read_card(file)
         branch = card.config.model.branch
         return [Member(label, branch if isinstance(branch, str) else "subset", card.config, [card.epoch], file=file)]

@@ -12,7 +12,7 @@ import numpy as np
 from road_aar.data.clips import Clip, fingerprints_of
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError
-from road_aar.inference.predict import complete, report_other_sources, run_models
+from road_aar.inference.predict import run_models, scores_for_split, warn_if_resolution_differs
 from road_aar.inference.views import View, occluded
 from road_aar.models.card import read_card
 from road_aar.runtime import distributed
@@ -26,7 +26,7 @@ _SAVE_SECONDS = 300
 Stamps = dict[str, str]  # a fingerprint of each clip's frames, by clip id
 
 
-class Source(NamedTuple):
+class ScoredModel(NamedTuple):
     """A saved model's file, and the folder in which its scores are cached."""
 
     model: Path
@@ -40,7 +40,7 @@ class CachedScores:
     precision. With `auto`, any precision is accepted. Otherwise the cache starts empty.
     """
 
-    def __init__(self, source: Source, split: str, sampling: str, precision: str) -> None:
+    def __init__(self, source: ScoredModel, split: str, sampling: str, precision: str) -> None:
         self.model, self.card = source.model, read_card(source.model)
         self.path = source.cache_folder / f"{source.model.stem}-{split}-{sampling}.npz"
         self.key = fingerprint(self.card.digest, asdict(self.card.config.input), self.card.config.classes)
@@ -81,7 +81,7 @@ class CachedScores:
 
 
 def open_caches(
-    models: Sequence[Source], clips: Sequence[Clip], split: str, sampling: str, precision: str
+    models: Sequence[ScoredModel], clips: Sequence[Clip], split: str, sampling: str, precision: str
 ) -> list[CachedScores]:
     """Return each model's score cache, with only the rows that are still valid for `clips`. No model is run."""
     caches = [CachedScores(model, split, sampling, precision) for model in models]
@@ -94,7 +94,12 @@ def open_caches(
 
 
 def cached_scores(
-    models: Sequence[Source], dataset: Dataset, split: str, sampling: str, precision: str, occlusion: str | None = None
+    models: Sequence[ScoredModel],
+    dataset: Dataset,
+    split: str,
+    sampling: str,
+    precision: str,
+    occlusion: str | None = None,
 ) -> list[Scores]:
     """Return each model's scores for `split`. The models run only on clips that are missing from a cache.
 
@@ -102,11 +107,16 @@ def cached_scores(
     """
     clips, name = dataset.clips(split), f"{split}-{occlusion}" if occlusion else split
     caches = filled_caches(models, clips, name, sampling, precision, occluded(occlusion, clips))
-    return [complete(cache.card, cache.rows, dataset, split) for cache in caches]
+    return [scores_for_split(cache.card, cache.rows, dataset, split) for cache in caches]
 
 
 def filled_caches(
-    models: Sequence[Source], clips: Sequence[Clip], name: str, sampling: str, precision: str, view: View | None = None
+    models: Sequence[ScoredModel],
+    clips: Sequence[Clip],
+    name: str,
+    sampling: str,
+    precision: str,
+    view: View | None = None,
 ) -> list[CachedScores]:
     """Score the clips that are not cached, and return each model's cache, which then has a row for every clip.
 
@@ -136,7 +146,7 @@ def _fill(
 
     for cache in caches:
         require_writable(cache.path.parent)
-    report_other_sources([cache.card for cache in caches], clips)
+    warn_if_resolution_differs([cache.card for cache in caches], clips)
     todo = [clip for clip in clips if any(clip.id not in cache.rows for cache in caches)]
     last_save_time = time.monotonic()
     models = [cache.model for cache in caches]

@@ -10,7 +10,7 @@ import torch
 
 from road_aar.events.batches import Batch, Histograms, corrupted, list_samples
 from road_aar.events.config import EventConfig
-from road_aar.events.gen1 import box_metrics
+from road_aar.events.gen1_metrics import box_metrics
 from road_aar.events.resnet import SpikingResNet
 from road_aar.events.spiking import SpikingModel
 from road_aar.events.ssd import SpikingSSD, detections
@@ -18,7 +18,7 @@ from road_aar.models.card import read_card_as
 from road_aar.models.saved import load_weights
 from road_aar.runtime import devices, distributed
 from road_aar.runtime.progress import progress
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 
 _BATCH_SIZE = 16  # Corruptions are seeded per batch, so a fixed size gives every model the same ones.
 
@@ -36,7 +36,7 @@ def evaluate(
     `run` is a run folder or a saved model. The result also names the dataset, split, sample count and corruption,
     and says in `held_out` whether the samples are new to the model.
     """
-    path = model_file(run)
+    path = resolve_model_file(run)
     card = read_card_as(EventConfig, path)
     samples = list_samples(card.config, root, split)
     model = load_weights(build_spiking_model(card.config), path, card).to(devices.device())
@@ -96,7 +96,9 @@ def compute_metrics(
         scored = map(score, local_starts, stream, strict=True)
         for _ in starts[:: distributed.count()]:
             results += [
-                each for batch_results in distributed.on_each(lambda: next(scored, [])) for each in batch_results
+                each
+                for batch_results in distributed.gather_from_ranks(lambda: next(scored, []))
+                for each in batch_results
             ]
             bar.update(len(results) - bar.n)
             after_batch()

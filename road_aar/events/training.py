@@ -21,10 +21,10 @@ from road_aar.models.card import Lineage
 from road_aar.runtime import devices, distributed
 from road_aar.storage.fingerprints import files_fingerprint, fingerprint
 from road_aar.storage.run_folder import RunFolder
-from road_aar.training.job import BaseJob, claimed
+from road_aar.training.job import BaseJob, claim_unfinished
 from road_aar.training.learner import Learner, Validation
 from road_aar.training.loop import run_loop
-from road_aar.training.order import Order
+from road_aar.training.order import BatchOrder
 from road_aar.training.seeding import seed_torch
 
 
@@ -35,11 +35,11 @@ class SpikingLearner(Learner):
     model: SpikingModel
 
     @property
-    def terms(self) -> dict[str, float]:
+    def loss_weights(self) -> dict[str, float]:
         """Return the weight of each of the model's loss terms, which is always 1."""
         return dict.fromkeys(self.model.TERMS, 1.0)
 
-    def prepare(self) -> dict[str, torch.optim.Optimizer]:
+    def create_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """Switch activation checkpointing on or off, and return the optimizers.
 
         If `train.checkpointing` is unset, it is used when the activations would fill over half of the device's
@@ -50,7 +50,7 @@ class SpikingLearner(Learner):
             sample = torch.zeros(2, self.config.data.bins, 2, *self.config.size, device=self.device)
             recompute = needs_recompute(self.model, sample, self.order.size, self.precision)
         self.model.set_recompute(recompute)
-        return super().prepare()
+        return super().create_optimizers()
 
     def losses(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         """Run the forward pass, and yield the loss terms' sums and counts once: the batch is a single micro-batch."""
@@ -74,7 +74,7 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
     """
     config, samples = training_set(config, root)
     val = list_samples(config, root, "val", optional=True)
-    order = Order([sample.id for sample in samples], config.train)
+    order = BatchOrder([sample.id for sample in samples], config.train)
     if order.size < 2 * distributed.count():
         raise UserError("BatchNorm needs two samples or more in each process. Raise train.batch_size.")
     labels = fingerprint(
@@ -87,7 +87,7 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
     # that only the other inputs of such a run are compared when it resumes.
     if config.detects:
         inputs["the training samples or their boxes"] = inputs.pop("the training samples or their labels")
-    with claimed([job], lambda _: (inputs, {})) as unfinished:
+    with claim_unfinished([job], lambda _: (inputs, {})) as unfinished:
         if not unfinished:
             return
         device, data = devices.device(), Histograms(samples, config)
@@ -102,7 +102,7 @@ def train(config: EventConfig, root: Path, out: Path, precision: str = "auto") -
             """Yield this rank's augmented batch for each step. The seed, the step and the rank determine the
             augmentation.
             """
-            with closing(data.stream(order.own, steps, device)) as batches:
+            with closing(data.stream(order.rank_indices, steps, device)) as batches:
                 for step, batch in zip(steps, batches, strict=True):
                     yield augmented(
                         batch, config, np.random.default_rng([config.train.seed, 1, step, distributed.rank()])

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from road_aar.augment.shapes import Shapes, covered, simulate, spans
+from road_aar.augment.shapes import ShapeSettings, covered, simulate, spans
 from road_aar.events.warping import warped
 
 Rng = np.random.Generator
@@ -60,7 +60,7 @@ class ShapeAug(Transform):
     """An augmentation in which moving shapes hide the events behind them, and cause new events at their edges.
 
     See section 3.2 of the paper. `largest` (in pixels), `polygons` and `speed` (in pixels per time step) describe
-    the shapes, as in `Shapes`. `noise` is the share of the simulated events that is dropped.
+    the shapes, as in `ShapeSettings`. `noise` is the share of the simulated events that is dropped.
     """
 
     largest: float = 30
@@ -71,7 +71,7 @@ class ShapeAug(Transform):
     def apply(self, batch: Tensor, rng: Rng) -> Tensor:
         """Return a copy of the batch, (B, T, 2, H, W), with random moving shapes in front of every sample."""
         samples, steps, _, height, width = batch.shape
-        shapes, size = Shapes(self.largest, polygons=self.polygons, speed=self.speed), (height, width)
+        shapes, size = ShapeSettings(self.largest, polygons=self.polygons, speed=self.speed), (height, width)
         poses = simulate(shapes, samples, size, np.arange(steps + 1), rng)
         return with_shapes(batch, covered(*spans(poses, size, size, batch.device), width), self.noise, rng)
 

@@ -16,7 +16,7 @@ from road_aar.models.backbones.tracks import Tracking
 from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices
 from road_aar.tracks.detections import SCORE
-from road_aar.tracks.from_frames import distinct_places, without_padding
+from road_aar.tracks.from_frames import distinct_frame_indices, without_padding
 from road_aar.tracks.mot_file import GivenTracks
 from road_aar.tracks.pixels import PixelScale
 from road_aar.tracks.track_table import as_table
@@ -59,7 +59,7 @@ class AgentFinder:
 
         `window` is the segment's frames, (frames, height, width, 3). The agents' boxes are in pixels of the footage.
         """
-        places, scale = distinct_places(window), pixel_scale(source, self.input_config.read_size)
+        places, scale = distinct_frame_indices(window), pixel_scale(source, self.input_config.read_size)
         frame_indices = positions(source, segment, self.seconds, self.input_config.window, "all")[0][places]
         if given:
             track_sets = [given.at(frame_indices, without_padding(window, places), scale)]
@@ -67,7 +67,9 @@ class AgentFinder:
             with devices.autocast(self.precision, self.device):
                 track_sets = self.tracking.tracks_in(window)
         prediction = self.model(None, torch.from_numpy(np.stack(list(map(as_table, track_sets))))[None].to(self.device))
-        track_scores = prediction.tracks[0][..., self.model.own].exp().cpu().numpy()  # (track_sets, tracks, classes)
+        track_scores = (
+            prediction.tracks[0][..., self.model.class_columns].exp().cpu().numpy()
+        )  # (track_sets, tracks, classes)
         # Each class takes its agents from one set of tracks only: the set that holds its highest-scoring track.
         is_agent = track_scores >= np.maximum(_MIN_PROBABILITY, _MIN_FRACTION_OF_BEST * track_scores.max((0, 1)))
         is_agent &= np.arange(len(track_sets))[:, None, None] == track_scores.max(1).argmax(0)
@@ -80,7 +82,7 @@ class AgentFinder:
             )
             agent = Agent(float(track_scores[set_index, track, column]), [Box(*row) for row in table.tolist()])
             agents.setdefault(self.classes[column], []).append(agent)
-        return prediction.activities[0, self.model.own].sigmoid().cpu().numpy(), agents
+        return prediction.activities[0, self.model.class_columns].sigmoid().cpu().numpy(), agents
 
 
 def pixel_scale(source: Source, size: Size) -> PixelScale:

@@ -13,10 +13,10 @@ from road_aar.config.video import FrameFormat, InputConfig, WindowLength
 from road_aar.data.clips import Clip
 from road_aar.data.windows import windows
 from road_aar.inference.views import View
-from road_aar.models.batch_norm_folding import folded
+from road_aar.models.batch_norm_folding import fold_batch_norm
 from road_aar.models.video_model import Trunk, VideoModel
 from road_aar.runtime import devices
-from road_aar.runtime.prefetching import in_turns
+from road_aar.runtime.distributed_scoring import score_across_ranks
 
 MAX_BLOCK = 32  # the most clips that are decoded and scored together
 _BLANK_TOLERANCE = 12  # in levels out of 255; it allows for the noise of a covered sensor or of compression
@@ -42,8 +42,8 @@ class TailAndHead(nn.Module):
 
     def __init__(self, model: VideoModel) -> None:
         super().__init__()
-        self.network = folded(nn.Sequential(model.tail, model.head), model.backbone)
-        self.register_buffer("columns", model.own.clone(), persistent=False)
+        self.network = fold_batch_norm(nn.Sequential(model.tail, model.head), model.backbone)
+        self.register_buffer("columns", model.class_columns.clone(), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         """Return the probabilities of the model's own classes, (windows, classes), in float32."""
@@ -77,7 +77,9 @@ class Engine:
         for model in models:
             key = model.trunk_key(), model.config.input.window
             if key not in groups:
-                groups[key] = _TrunkGroup(folded(model.trunk, model.backbone).to(self.device), model.config.input)
+                groups[key] = _TrunkGroup(
+                    fold_batch_norm(model.trunk, model.backbone).to(self.device), model.config.input
+                )
             groups[key].tails_and_heads[self.count] = TailAndHead(model).to(self.device)
             self.count += 1
         self.groups = list(groups.values())
@@ -99,7 +101,9 @@ class Engine:
             3 * math.prod(each.size) * max(len(clip.source(each.size)) for clip in clips) for each in lengths
         )
         read = partial(_decode, lengths=lengths, sampling=sampling, view=view)
-        return in_turns(blocks, read, lambda _, decoded: self.run(decoded), self.device, block_bytes, description)
+        return score_across_ranks(
+            blocks, read, lambda _, decoded: self.run(decoded), self.device, block_bytes, description
+        )
 
     @torch.inference_mode()
     def run(self, decoded: Decoded) -> list[np.ndarray]:

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from road_aar.errors import UserError
 from road_aar.inference.engine import TailAndHead
-from road_aar.models.batch_norm_folding import folded
+from road_aar.models.batch_norm_folding import fold_batch_norm
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
-from road_aar.scoring.thresholds import DEFAULT
-from road_aar.storage.files import replacing
+from road_aar.scoring.thresholds import DEFAULT_THRESHOLD
+from road_aar.storage.files import atomic_path
 from road_aar.storage.outputs import signature
 
 TOLERANCE = 1e-3
@@ -29,7 +29,7 @@ class _FramesToScores(nn.Module):
 
     def __init__(self, model: VideoModel) -> None:
         super().__init__()
-        self.trunk, self.tail_and_head = folded(model.trunk, model.backbone), TailAndHead(model)
+        self.trunk, self.tail_and_head = fold_batch_norm(model.trunk, model.backbone), TailAndHead(model)
 
     def forward(self, frames: Tensor) -> Tensor:
         return self.tail_and_head(self.trunk(frames))
@@ -41,7 +41,7 @@ def export(path: Path, out: Path) -> float:
     The file is loaded again and compared with the model on test frames. If a probability differs by more than
     `TOLERANCE`, this raises `UserError` and does not write `out`. Track models cannot be exported.
     """
-    write = {".onnx": _write_onnx, ".pt2": _program}.get(out.suffix.lower())
+    write = {".onnx": _write_onnx, ".pt2": _write_program}.get(out.suffix.lower())
     if not write:
         raise UserError(f"--out must end in .onnx, or in .pt2 for torch.export; {out.name} does not.")
     card, model = read_card(path), load_model(path)
@@ -50,7 +50,7 @@ def export(path: Path, out: Path) -> float:
     classes, input_config = card.config.classes, card.config.input
     metadata = {
         "classes": json.dumps(classes),
-        "thresholds": json.dumps([card.thresholds.get(name, DEFAULT) for name in classes]),
+        "thresholds": json.dumps([card.thresholds.get(name, DEFAULT_THRESHOLD) for name in classes]),
         "made_by": signature("export"),
         "stretch": json.dumps(input_config.stretch),
         "crop": json.dumps(input_config.frame_format.crop._asdict()),
@@ -59,7 +59,7 @@ def export(path: Path, out: Path) -> float:
     frames = torch.randint(
         256, (2, input_config.frames, *input_config.size, 3), generator=torch.Generator().manual_seed(0)
     ).byte()
-    with replacing(out) as temporary, torch.no_grad():
+    with atomic_path(out) as temporary, torch.no_grad():
         # The exporters warn only about their own internals. The comparison below checks the result.
         with warnings.catch_warnings(action="ignore"):
             program = torch.export.export(
@@ -72,7 +72,7 @@ def export(path: Path, out: Path) -> float:
             + 9 * torch.arange(input_config.frames)[:, None, None, None]
         )
         frames = (ramps % 224 + frames[:1] // 8).byte()
-        expected = model(frames).activities[:, model.own].sigmoid().numpy()
+        expected = model(frames).activities[:, model.class_columns].sigmoid().numpy()
         difference = float(np.abs(run(frames.numpy()) - expected).max())
         if not difference <= TOLERANCE:
             raise UserError(
@@ -81,7 +81,7 @@ def export(path: Path, out: Path) -> float:
     return difference
 
 
-def _program(program: torch.export.ExportedProgram, metadata: dict[str, str], path: Path) -> Runner:
+def _write_program(program: torch.export.ExportedProgram, metadata: dict[str, str], path: Path) -> Runner:
     """Save `program` as a .pt2 file, and return a function that runs the reloaded file on frames."""
     program.example_inputs = None  # Otherwise the file would hold the frames that it was traced with.
     with path.open("wb") as stream:

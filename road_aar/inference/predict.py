@@ -33,13 +33,13 @@ def predict(
     """
     sampling = checked_sampling(sampling)
     card, clips = read_card(path), dataset.clips(split)
-    report_other_sources([card], clips)
+    warn_if_resolution_differs([card], clips)
     rows: dict[str, np.ndarray] = {}
     for block, (values,), _ in run_models(
         [path], clips, sampling, precision, f"predicting {split}", occluded(occlusion, clips)
     ):
         rows |= zip((clip.id for clip in block), values, strict=True)
-    scores = complete(card, rows, dataset, split)
+    scores = scores_for_split(card, rows, dataset, split)
     scores.about |= {"model": path.name, "digest": card.digest, "windows": sampling, "occlusion": occlusion}
     return scores
 
@@ -68,7 +68,7 @@ def run_models(
         yield block, tables, engine.precision
 
 
-def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split: str) -> Scores:
+def scores_for_split(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split: str) -> Scores:
     """Build the `Scores` of a whole split from `rows`, which maps clip ids to a model's probabilities.
 
     A listed clip that is not in `rows`, because it has no frames, gets each class's training frequency. The result's
@@ -89,7 +89,7 @@ def complete(card: Card, rows: Mapping[str, np.ndarray], dataset: Dataset, split
     return Scores(ids, classes, np.array([rows.get(clip_id, prior) for clip_id in ids]), about)
 
 
-def report_other_sources(cards: Sequence[Card], clips: Sequence[Clip]) -> None:
+def warn_if_resolution_differs(cards: Sequence[Card], clips: Sequence[Clip]) -> None:
     """Log a warning if the clips are stored at another resolution than a model's training clips were.
 
     Frames that are scaled from another resolution are sharper or softer than those that the model learned from.

@@ -8,6 +8,7 @@ import numpy as np
 
 from road_aar.data.readers.base import TIME_SLACK
 from road_aar.errors import lost_stretches
+from road_aar.inference.segment_runs import continues_previous, threshold_runs
 from road_aar.labels.names import in_words
 
 
@@ -106,11 +107,12 @@ class Recognition:
         replaces `thresholds` with one value for all classes.
         """
         starts, ends = np.array(self.segments).T
+        among = [among] if isinstance(among, str) else among  # `in` would match a part of one name
         names = [name for name in self.classes if among is None or name in among]
         values = self.timeline.T[[self.classes.index(name) for name in names]]
         thresholds = [self.thresholds[name] if threshold is None else threshold for name in names]
         reached = values >= np.array(thresholds, values.dtype)[:, None]
-        class_index, first, last, peak = runs(values, reached, following(starts, ends))
+        class_index, first, last, peak = threshold_runs(values, reached, continues_previous(starts, ends))
         rows = zip(
             class_index, starts[first].tolist(), ends[last].tolist(), values[class_index, peak].tolist(), strict=True
         )
@@ -143,28 +145,6 @@ class Recognition:
                 for (start, end), row in zip(self.segments, self.timeline.tolist(), strict=True)
             ],
         }
-
-
-def following(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Return a mask, (segments,), of the segments that overlap or touch the previous one. The first is False."""
-    follows = np.zeros(len(starts), bool)
-    follows[1:] = starts[1:] <= ends[:-1]
-    return follows
-
-
-def runs(values: np.ndarray, reached: np.ndarray, follows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Find the runs of consecutive segments in which a class reaches its threshold.
-
-    `values` holds the scores and `reached` marks those that reach the threshold. Both are (classes, segments).
-    `follows`, (segments,), marks the segments that continue the previous one without a gap.
-
-    Return four index arrays with one entry per run: its class, and its first, last and highest-scoring segment.
-    """
-    chosen = np.flatnonzero(reached)
-    class_index, segment = np.divmod(chosen, reached.shape[1])
-    is_first = (np.diff(chosen, prepend=-2) > 1) | ~follows[segment]
-    by_run_and_value = np.lexsort((-values[class_index, segment], is_first.cumsum()))
-    return class_index[is_first], segment[is_first], segment[np.roll(is_first, -1)], segment[by_run_and_value[is_first]]
 
 
 def joined_agents(activity: str, segment_agents: Iterable[SegmentAgents]) -> list[Agent]:

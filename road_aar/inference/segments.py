@@ -12,7 +12,7 @@ import torch
 
 from road_aar.config.video import FrameFormat, WindowLength
 from road_aar.data.clips import Clip
-from road_aar.data.readers.base import Source, shown_at
+from road_aar.data.readers.base import TIME_SLACK, Source, frame_positions_at
 from road_aar.data.readers.frames import Size
 from road_aar.data.windows import windows
 from road_aar.inference.engine import Decoded
@@ -35,15 +35,15 @@ def segments(duration: float, seconds: float) -> list[Segment]:
     The last segment is moved back so that it ends with the footage, to within 0.1 s. Footage that is no longer than
     `seconds` gives a single segment.
     """
-    if duration <= seconds + 2e-3:
+    if duration <= seconds + TIME_SLACK:
         return [Segment(0.0, round(duration, 3))]
     # The last start is snapped to the grid, since copies at other frame rates differ in duration by less than a step.
-    last = np.floor((duration - seconds - 2e-3) / _GRID) * _GRID
+    last = np.floor((duration - seconds - TIME_SLACK) / _GRID) * _GRID
     starts = [*np.arange(0, last - 1e-6, seconds / 2), last]
     return [Segment(round(float(start), 3), round(float(start + seconds), 3)) for start in starts]
 
 
-def sound_segments(source: Source, seconds: float) -> list[Segment]:
+def undamaged_segments(source: Source, seconds: float) -> list[Segment]:
     """Return the segments that cover the undamaged parts of `source`, in order of time.
 
     They are the regular segments that avoid every lost stretch, plus one at each end of each undamaged part. An
@@ -72,16 +72,16 @@ def positions(source: Source, segment: Segment, seconds: float, length: WindowLe
     Otherwise there is one window, evenly spaced in time. A window with `length.spread` is always sampled by time, so
     that it does not depend on the frame rate.
     """
-    if source.times[-1] <= seconds + 2e-3 and not source.lost and not length.spread:
+    if source.times[-1] <= seconds + TIME_SLACK and not source.lost and not length.spread:
         return windows(len(source), length, sampling)
-    is_short = segment.end - segment.start < seconds - 2e-3
+    is_short = segment.end - segment.start < seconds - TIME_SLACK
     step = (segment.end - segment.start if is_short else seconds) / length.frames
     start = segment.start
     if length.spread and not is_short:
         # Snapping the start to a multiple of the step lets overlapping segments share frames, including the last one.
         start = math.ceil(start / step - 0.5) * step
     times = start + step * (np.arange(length.frames) + 0.5)
-    return shown_at(source, np.floor(times / _GRID + 1e-2) * _GRID if step >= _GRID else times)[None]
+    return frame_positions_at(source, np.floor(times / _GRID + 1e-2) * _GRID if step >= _GRID else times)[None]
 
 
 def decoded_blocks(

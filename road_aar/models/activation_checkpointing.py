@@ -66,11 +66,11 @@ def needs_recompute(model: nn.Module, sample: Tensor, batch_size: float, precisi
     global `batch_size`. All ranks must call this together, and all get the same answer.
     """
     with devices.autocast(precision, sample.device), timing.paused():
-        needed = kept_bytes(model, sample) / len(sample) * math.ceil(batch_size / distributed.count())
-    return any(distributed.on_each(lambda: needed > devices.memory_bytes(sample.device) / 2))
+        needed = saved_activation_bytes(model, sample) / len(sample) * math.ceil(batch_size / distributed.count())
+    return any(distributed.gather_from_ranks(lambda: needed > devices.memory_bytes(sample.device) / 2))
 
 
-def kept_bytes(model: nn.Module, *inputs: Tensor) -> int:
+def saved_activation_bytes(model: nn.Module, *inputs: Tensor) -> int:
     """Run `model` on `inputs`, and return the bytes of activations that autograd would save for the backward pass.
 
     The activations are counted and then dropped, and BatchNorm's running statistics stay unchanged.

@@ -13,7 +13,7 @@ _PLAIN_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, TunedConv3d)
 _PLAIN_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
-def folded[M: nn.Module](part: M, backbone: Backbone) -> M:
+def fold_batch_norm[M: nn.Module](part: M, backbone: Backbone) -> M:
     """Return a faster, inference-only copy of `part`, with BatchNorm folded into the preceding convolutions.
 
     `part` is a piece of a model that is built on `backbone`, such as its trunk. The backbone says which layers can

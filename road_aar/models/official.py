@@ -95,7 +95,7 @@ def read_official(path: Path) -> VideoModel:
         input=InputConfig(frames=frames, size=[32 * rows, 32 * columns], upsample=1),
     )
     model = build_model(config)
-    load_exactly(model.weights(), tensors, path, rename=_official_name, spare=_UNUSED_PREFIXES)
+    load_exactly(model.weights(), tensors, path, rename=_official_name, unused_prefixes=_UNUSED_PREFIXES)
     return model.eval()
 
 

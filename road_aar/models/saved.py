@@ -13,7 +13,7 @@ from road_aar.models.card import Card, Lineage, read_card
 from road_aar.models.video_model import VideoModel
 from road_aar.models.weight_files import load_exactly
 from road_aar.storage.files import write_bytes
-from road_aar.storage.model_metadata import RESTORE
+from road_aar.storage.model_metadata import RESTORE_ADVICE
 
 
 def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -44,7 +44,7 @@ def read_weights(path: Path, card: Card) -> dict[str, Tensor]:
     """Return the tensors of a saved model. Raises `UserError` if they do not match the checksum in `card`."""
     tensors = safetensors.torch.load_file(path)
     if digest(tensors) != card.digest:
-        raise UserError(f"{path} is damaged: its weights do not match their checksum. {RESTORE}")
+        raise UserError(f"{path} is damaged: its weights do not match their checksum. {RESTORE_ADVICE}")
     return tensors
 
 

@@ -44,14 +44,14 @@ class Trunk(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """Return the trunk's features for uint8 frames, (B, T, H, W, 3)."""
         if frames.is_cpu:
-            devices.make_room(math.prod(frames.shape[1:4]) * self.factor**2)
+            devices.release_memory_if_tight(math.prod(frames.shape[1:4]) * self.factor**2)
         # Merging the width and channel axes is faster, because an innermost axis of three values does not vectorise.
         shift, scale = (part.repeat(frames.shape[3]) for part in (self.shift, self.scale))
         video = torch.addcmul(shift, frames.flatten(3), scale).unflatten(3, (-1, 3)).movedim(-1, 1)
         return self.stages(upsample(video, self.factor))
 
     @torch.no_grad()
-    def in_passes(self, frames: Tensor) -> Tensor:
+    def forward_in_chunks(self, frames: Tensor) -> Tensor:
         """Return the features of uint8 frames, (B, T, H, W, 3), computed without gradients and a few clips at a time.
 
         The batch is split because all of it at once may be too large for the device.
@@ -75,12 +75,12 @@ class VideoModel(Model):
     config: Config
     trunk: Trunk
     tail: Blocks
-    own: Tensor  # the indices of this model's own classes among the columns of the head's logits
+    class_columns: Tensor  # the indices of this model's own classes among the columns of the head's logits
 
     def __init__(self, config: Config, backbone: Backbone, head: Head) -> None:
         super().__init__()
         self.config, self.backbone, self.head = config, backbone, head
-        self.register_buffer("own", torch.tensor(config.labels.columns(config.classes)), persistent=False)
+        self.register_buffer("class_columns", torch.tensor(config.labels.columns(config.classes)), persistent=False)
         stages = list(self.backbone.stages)
         tail_stages = self.backbone.train_blocks if config.model.train_blocks is None else config.model.train_blocks
         if tail_stages > len(stages):
@@ -119,7 +119,7 @@ class VideoModel(Model):
         if features is None:
             assert frames is not None
             trains_trunk = self.training and self.config.trunk_mode == "trained"
-            features = self.trunk(frames) if trains_trunk else self.trunk.in_passes(frames)
+            features = self.trunk(frames) if trains_trunk else self.trunk.forward_in_chunks(frames)
         prediction, shape = self.head(self.tail(features)), (features.shape[0], len(self.config.labels.outputs))
         if not isinstance(prediction, Prediction) or prediction.activities.shape != shape:
             raise UserError(

@@ -63,13 +63,14 @@ def load_exactly(
     path: Path,
     *,
     rename: Callable[[str], str] = str,
-    spare: tuple[str, ...] = (),
+    unused_prefixes: tuple[str, ...] = (),
 ) -> None:
     """Load `tensors` into `module`, and raise `UserError` if any is missing, has the wrong shape or is unexpected.
 
     `path` is the file that the tensors came from. Errors mention it, and name keys as the file spells them. `rename`
-    translates one of the module's keys to the file's. Extra keys are ignored if they start with a prefix in `spare`,
-    and otherwise mean that the file is for another architecture. BatchNorm's `num_batches_tracked` may be missing.
+    translates one of the module's keys to the file's. Extra keys are ignored if they start with a prefix in
+    `unused_prefixes`, and otherwise mean that the file is for another architecture. BatchNorm's
+    `num_batches_tracked` may be missing.
     """
     state = module.state_dict()
     file_keys = {key: rename(key) for key in state}
@@ -83,6 +84,8 @@ def load_exactly(
         if tensors[name].shape != state[key].shape:
             found, expected = tuple(tensors[name].shape), tuple(state[key].shape)
             raise UserError(f"{path}: {name} has shape {found}, not {expected}. {advice}")
-    if unexpected := sorted(name for name in tensors.keys() - file_keys.values() if not name.startswith(spare)):
+    if unexpected := sorted(
+        name for name in tensors.keys() - file_keys.values() if not name.startswith(unused_prefixes)
+    ):
         raise UserError(f"{path} has weights that this model has no place for: {listing(unexpected)}. {advice}")
     module.load_state_dict(state | {key: tensors[name] for key, name in file_keys.items()})

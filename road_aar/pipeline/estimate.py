@@ -14,7 +14,7 @@ from torch import Tensor
 
 from road_aar.config.video import Config
 from road_aar.data.datasets.base import Dataset
-from road_aar.data.windows import windows
+from road_aar.data.windows import windows_of
 from road_aar.ensemble.cost import operations_per_window
 from road_aar.ensemble.fusion import fusion_tree
 from road_aar.ensemble.recipe import Recipe
@@ -28,7 +28,8 @@ from road_aar.runtime import devices, distributed
 from road_aar.runtime.peak_memory import PeakMemory
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.batches import Batches
-from road_aar.training.video.jobs import Job, LabelledClips
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips
 from road_aar.training.video.learner import SharedTrunk, VideoLearner, wants_recompute
 
 _STEPS, _ENOUGH_SECONDS = 5, 0.5
@@ -90,9 +91,7 @@ def estimate(
     ) / config.train.validate_every
     caching = cached_windows * (rates.read + rates.trunk)
     fused_models = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
-    scored_windows = sum(
-        len(windows(len(clip.source(config.input.read_size)), config.input.window, sampling)) for clip in (*val, *test)
-    )
+    scored_windows = sum(len(windows_of(clip, config.input, sampling)) for clip in (*val, *test))
     return Estimate(
         (learning * len(training.clips) + validating * len(val) + caching) / distributed.count(),
         scored_windows

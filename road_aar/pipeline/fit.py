@@ -6,7 +6,7 @@ from pathlib import Path
 from road_aar.data.datasets.base import Dataset
 from road_aar.ensemble.fitting import Fit, fit_fusion
 from road_aar.ensemble.fusion import fused_paths
-from road_aar.ensemble.members import fused_scores, member_scores, sources
+from road_aar.ensemble.members import fused_scores, member_scores, model_files
 from road_aar.ensemble.recipe import Recipe, write_recipe
 from road_aar.ensemble.recipe_file import split_key
 from road_aar.errors import UserError, listing
@@ -30,10 +30,10 @@ def fit_recipe(
         raise UserError(f"--budget is {budget}, but must be a share of the whole ensemble's cost, above 0 and up to 1.")
     # The recipe's own weights are reset to 1. Its zeros stay, because those members were never trained.
     recipe = replace(recipe, weights={pattern: float(weight != 0) for pattern, weight in recipe.weights.items()})
-    ids, files = dataset.ids(split), sources(recipe, runs)
+    ids, files = dataset.ids(split), model_files(recipe, runs)
     truth = dataset.labels(split, ids).of(recipe.classes)
     footage = dataset.footage(split)
-    trained = {name: source.model for (name, _), source in sources(recipe, runs, averaged=False).items()}
+    trained = {name: source.model for (name, _), source in model_files(recipe, runs, averaged=False).items()}
     if not_held_out := [
         name
         for name, path in trained.items()

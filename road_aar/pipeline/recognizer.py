@@ -15,7 +15,7 @@ from road_aar.errors import DamagedVideo, UserError, lost_stretches, reading_err
 from road_aar.inference.agents import AgentFinder
 from road_aar.inference.engine import Engine
 from road_aar.inference.recognition import Recognition
-from road_aar.inference.segments import decoded_blocks, sound_segments
+from road_aar.inference.segments import decoded_blocks, undamaged_segments
 from road_aar.runtime.progress import progress
 from road_aar.storage.files import user_path
 from road_aar.tracks.mot_file import GivenTracks
@@ -95,7 +95,7 @@ class Recogniser:
         - `fps` is out of range, or a video is to be read with an unknown `reader`.
         - `tracks` is malformed, does not fit the footage, or is given to anything but a single track model.
 
-        Raises `OSError` if the `tracks` file cannot be opened. One from reading the footage may also pass through.
+        An `OSError` from reading the footage may also pass through.
         """
         given = self.given_tracks(user_path(tracks)) if tracks else None
         if isinstance(footage, np.ndarray):
@@ -116,12 +116,14 @@ class Recogniser:
         Each line of the file is `frame, id, left, top, width, height, confidence, class`. Frames count from 1, and
         boxes are in the footage's pixels. `score` calls this itself for its `tracks` argument.
 
-        Raises `UserError` if the file is malformed, or if this recogniser is anything but a single track model.
-        Raises `OSError` if the file cannot be opened.
+        Raises `UserError` if the file is missing or malformed, or if this recogniser is not a single track model.
         """
         if not self._finder or len(self.model_set.files) > 1:
             raise UserError("Tracks can be given only to one track model, such as `tracks`.")
-        return GivenTracks(path)
+        try:
+            return GivenTracks(path)
+        except OSError as error:
+            raise UserError(f"Cannot read the tracks in {path}: {error.strerror}.") from error
 
     def try_clip(self, clip: Clip, given: GivenTracks | None = None) -> Recognition | UserError:
         """Score `clip` as `score_clip` does, but return a `UserError` in place of raising it.
@@ -166,7 +168,7 @@ class Recogniser:
         """
         engine, model_set = self._engine, self.model_set
         source = clip.source(*next(iter(engine.lengths)))
-        if not (spans := sound_segments(source, self.seconds)):
+        if not (spans := undamaged_segments(source, self.seconds)):
             raise DamagedVideo(clip.path, source.lost)
         if given:
             given.require_within(len(source), source.size)

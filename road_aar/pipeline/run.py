@@ -12,12 +12,12 @@ from road_aar.data.datasets.base import SPLITS, Dataset
 from road_aar.ensemble.members import fused_scores, member_scores, training_jobs
 from road_aar.ensemble.model_set import RECIPE_FILE
 from road_aar.ensemble.recipe import Recipe, write_recipe
+from road_aar.pipeline.checks import require_sound, require_startable
 from road_aar.pipeline.comparison import compare_with_members, levels
-from road_aar.pipeline.plan import require_sound, require_startable
 from road_aar.runtime import distributed
 from road_aar.scoring.submission import write_submission
 from road_aar.storage import outputs
-from road_aar.storage.files import replacing, require_writable, write_json
+from road_aar.storage.files import atomic_path, require_writable, write_json
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.jobs import Job
 from road_aar.training.video.train import train
@@ -33,7 +33,7 @@ _RESULTS = {
 }
 
 
-def require_own_results(out: Path) -> None:
+def require_replaceable_results(out: Path) -> None:
     """Check that `run` can write its results into `out`, and raise a `UserError` if not.
 
     The folder must be writable, and any file with a result's name must be an earlier result of that kind.
@@ -63,13 +63,13 @@ def _with_copies_of_saved_members(recipe: Recipe, runs: Path) -> Recipe:
         if member.file:
             copy = runs / member.name / "saved.safetensors"
             if not (copy.exists() and filecmp.cmp(member.file, copy, shallow=False)):
-                with replacing(copy) as partial:
+                with atomic_path(copy) as partial:
                     shutil.copyfile(member.file, partial)
             backbones[member.backbone] = replace(backbones[member.backbone], saved=str(copy))
     return replace(recipe, backbones=backbones)
 
 
-def prepare(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> None:
+def check_data_and_jobs(jobs: Sequence[Job], dataset: Dataset, splits: Sequence[str]) -> None:
     """Check that the data of `splits` is intact and that the jobs can start, and raise a `UserError` if not.
 
     The checks run on rank 0, while the other ranks wait.
@@ -105,7 +105,7 @@ def train_members(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto"
 
     Separate launches, such as the tasks of a Slurm array, can each train other members in one runs folder.
     """
-    prepare(jobs, dataset, splits_read_by(jobs, dataset))
+    check_data_and_jobs(jobs, dataset, splits_read_by(jobs, dataset))
     train(jobs, dataset, precision)
 
 
@@ -117,8 +117,8 @@ def run(recipe: Recipe, dataset: Dataset, out: Path, precision: str = "auto") ->
     cached scores are reused.
     """
     jobs = training_jobs(recipe, out / "runs")
-    require_own_results(out)
-    prepare(jobs, dataset, splits_of(dataset))
+    require_replaceable_results(out)
+    check_data_and_jobs(jobs, dataset, splits_of(dataset))
     train(jobs, dataset, precision)
 
     split, runs = dataset.scoring_split, out / "runs"

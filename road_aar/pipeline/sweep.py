@@ -13,11 +13,11 @@ from road_aar.config.loading import build_config, config_layer, parse_overrides
 from road_aar.config.video import Config
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import checked_sampling
-from road_aar.ensemble.score_cache import Source, cached_scores
+from road_aar.ensemble.score_cache import ScoredModel, cached_scores
 from road_aar.errors import UserError, listing
-from road_aar.pipeline.run import prepare, splits_read_by
-from road_aar.pipeline.shared_work import do_free_tasks, task_lock
+from road_aar.pipeline.run import check_data_and_jobs, splits_read_by
 from road_aar.pipeline.sweep_settings import Setting
+from road_aar.pipeline.task_locks import do_free_tasks, task_lock
 from road_aar.runtime import distributed
 from road_aar.scoring import tables
 from road_aar.scoring.scores import Scores
@@ -26,7 +26,7 @@ from road_aar.storage.files import read_record, require_writable, write_bytes, w
 from road_aar.storage.limits import MAX_SWEEP_RUNS
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.jobs import Job
-from road_aar.training.video.train import in_groups, train
+from road_aar.training.video.train import group_jobs, train
 
 FORMAT_VERSION = 1
 RESULT_FILES = ("results.csv", "results.md", "results.tex")
@@ -87,7 +87,7 @@ class Sweep:
         First the data is checked, including that of `more_splits`, and outdated result tables are deleted.
         """
         distributed.on_main(self._claim_folder)
-        prepare(self.jobs, self.dataset, sorted({*more_splits, *splits_read_by(self.jobs, self.dataset)}))
+        check_data_and_jobs(self.jobs, self.dataset, sorted({*more_splits, *splits_read_by(self.jobs, self.dataset)}))
         distributed.on_main(self._remove_outdated_results)
         tasks = {
             " ".join(job.name for job in group): partial(train, group, self.dataset, self.precision)
@@ -100,7 +100,7 @@ class Sweep:
 
         A trunk that several runs share runs only once for all of them.
         """
-        sources = [Source(self._model_of(job), job.run.path / "scores") for job in self.jobs]
+        sources = [ScoredModel(self._model_of(job), job.run.path / "scores") for job in self.jobs]
         scores = cached_scores(sources, self.dataset, split, sampling, self.precision)
         return [scores[start : start + self.seeds] for start in range(0, len(scores), self.seeds)]
 
@@ -148,7 +148,7 @@ class Sweep:
         passes. Every other run is a group of its own, so that other processes can take it.
         """
         frozen = [job for job in self.jobs if job.config.trunk_is_fixed]
-        return [*in_groups(frozen), *([job] for job in self.jobs if not job.config.trunk_is_fixed)]
+        return [*group_jobs(frozen), *([job] for job in self.jobs if not job.config.trunk_is_fixed)]
 
     def _model_of(self, job: Job) -> Path:
         """Return the file of the model by which `job` is scored: its best epoch's with `best`, and else its last."""

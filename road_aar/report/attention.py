@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from road_aar.data.clips import Clip
-from road_aar.data.readers.base import TIME_SLACK, Source, shown_at
+from road_aar.data.readers.base import TIME_SLACK, Source, frame_positions_at
 from road_aar.data.readers.frames import Size
 from road_aar.data.video_writer import write_video
 from road_aar.ensemble.model_set import ModelSet
@@ -79,7 +79,7 @@ def _video_frames(
         times = times[(times < start - TIME_SLACK) | (times >= end)]
     # Each output frame shows the results of the segment whose midpoint is nearest in time.
     middles = np.mean(spans, 1)
-    nearest, frame_indices = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), shown_at(source, times)
+    nearest, frame_indices = np.searchsorted((middles[1:] + middles[:-1]) / 2, times), frame_positions_at(source, times)
     lengths = lengths_by_format(card.config.input for card in model_set.cards)
     with (
         closing(source.stream(np.unique(frame_indices).tolist(), size)) as frames,
@@ -100,7 +100,9 @@ def _video_frames(
             for model in dict.fromkeys(filter(None, map(model_of, names))):
                 stacked, rows = decoded[model.config.input.frame_format]
                 with torch.inference_mode():
-                    attention = model(stacked[rows[model.config.input.window][0]].to(model.own.device)).attention
+                    attention = model(
+                        stacked[rows[model.config.input.window][0]].to(model.class_columns.device)
+                    ).attention
                 if attention is None:
                     raise UserError(f"--attention needs a head that has attention; {model.config.head.kind} has none.")
                 model_classes = [name for name in names if model_of(name) is model]

@@ -17,12 +17,12 @@ from road_aar.labels.space import LabelSpace
 from road_aar.report.crossroads import Colour, draw_crossroads
 from road_aar.report.curves import draw_curves
 from road_aar.report.sheet import encoded
-from road_aar.report.templates import data_address, write_from_template
-from road_aar.scoring.evaluation import beside_published, compare
+from road_aar.report.templates import data_url, write_from_template
+from road_aar.scoring.evaluation import beside_published, compare_scores
 from road_aar.scoring.metrics import caveats, truth_and_scores
 from road_aar.scoring.mistakes import confusions, worst_clips
 from road_aar.scoring.scores import Scores, read_scores
-from road_aar.scoring.thresholds import DEFAULT, choose_thresholds
+from road_aar.scoring.thresholds import DEFAULT_THRESHOLD, choose_thresholds
 from road_aar.storage.files import read_record
 from road_aar.storage.run_folder import RunFolder
 
@@ -58,13 +58,13 @@ def write_report(paths: Sequence[Path], dataset: Dataset | None, split: str, out
             if len(files) == 1:
                 thresholds = record["thresholds"]
             levels = levels or record["levels"]
-    curves = data_address(draw_curves(histories), "png") if histories else None
+    curves = data_url(draw_curves(histories), "png") if histories else None
     content: dict[str, Any] = {"levels": levels, "curves": curves}
     if files:
         if not dataset:
             raise UserError("Scores need their labels. Give --data.")
         scores = [read_scores(path) for path in files]
-        results = compare(scores, dataset, split)
+        results = compare_scores(scores, dataset, split)
         notes = [f"{each['file']}: {line}" if len(results) > 1 else line for each in results for line in caveats(each)]
         content |= {"results": results, "caveats": notes, "agents": _agent_panels(results[0], dataset.label_space)}
         content["published"] = beside_published(results, dataset, split)
@@ -93,7 +93,7 @@ def _agent_panels(result: dict[str, Any], label_space: LabelSpace) -> list[dict[
     for agent, classes in label_space.classes_by_agent().items():
         if routes := _ap_rows(classes, result):
             picture = draw_crossroads([(name, colour) for name, _, colour in routes], 420)
-            address = data_address(encoded(picture, "PNG"), "png")
+            address = data_url(encoded(picture, "PNG"), "png")
             agents.append({"name": agent, "mAP": result[f"mAP@{agent}"], "map": address, "routes": routes})
     return agents
 
@@ -109,7 +109,7 @@ def _mistakes(
     ids = dataset.labelled_ids(split)
     truth, values = truth_and_scores(scores, classes, dataset, split)
     if split == "test":
-        claimed = values >= [stored_thresholds.get(name, DEFAULT) for name in classes]
+        claimed = values >= [stored_thresholds.get(name, DEFAULT_THRESHOLD) for name in classes]
     else:
         claimed = values >= choose_thresholds(truth, values)
     pairs, kinds = confusions(truth, claimed, classes), Counter[str]()
@@ -140,4 +140,4 @@ def _filmstrip(clip: Clip) -> str | None:
         return None
     source = clip.source(_THUMBNAIL_SIZE)
     frames = source.read((np.array([0.2, 0.4, 0.6, 0.8]) * len(source)).astype(int), _THUMBNAIL_SIZE)
-    return data_address(encoded(Image.fromarray(np.hstack(list(frames))), "JPEG"), "jpeg")
+    return data_url(encoded(Image.fromarray(np.hstack(list(frames))), "JPEG"), "jpeg")

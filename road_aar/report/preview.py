@@ -12,7 +12,7 @@ from road_aar.labels.space import NO_EGO
 from road_aar.report.crossroads import COLOURS, draw_crossroads
 from road_aar.report.sheet import Strip, write_sheet
 from road_aar.training.video.batches import Batches
-from road_aar.training.video.jobs import LabelledClips
+from road_aar.training.video.labelled_clips import LabelledClips
 
 
 def write_preview(config: Config, dataset: Dataset, clips: int, out: Path) -> None:
@@ -26,7 +26,7 @@ def write_preview(config: Config, dataset: Dataset, clips: int, out: Path) -> No
         (batch,) = batches.stream(range(1), torch.device("cpu"))
         assert batch.frames is not None
         result = []
-        for row, index in enumerate(batches.own(0)):
+        for row, index in enumerate(batches.rank_indices(0)):
             names = list(compress(config.labels.outputs, batch.targets.activities[row].tolist()))
             ego = int(batch.targets.ego[row])
             labels = "  ".join([*names, *([] if ego == NO_EGO else [f"ego to {config.labels.ego_classes[ego]}"])])

@@ -16,12 +16,12 @@ from road_aar.inference.predict import predict
 from road_aar.models.card import Card, read_card
 from road_aar.models.saved import read_weights
 from road_aar.report.templates import filled_template
-from road_aar.scoring.evaluation import compare
+from road_aar.scoring.evaluation import compare_scores
 from road_aar.scoring.metrics import caveats
-from road_aar.scoring.thresholds import DEFAULT
+from road_aar.scoring.thresholds import DEFAULT_THRESHOLD
 from road_aar.storage import outputs
 from road_aar.storage.files import require_writable, write_bytes
-from road_aar.storage.run_folder import SHARED_MODEL
+from road_aar.storage.model_locations import SHARED_MODEL
 
 _CARD = "README.md"
 
@@ -43,7 +43,7 @@ def write_shared_folder(
     if dataset:
         split = split or dataset.scoring_split
         dataset.label_file(split)
-        result = compare([predict(model, dataset, split, precision=precision)], dataset, split)[0]
+        result = compare_scores([predict(model, dataset, split, precision=precision)], dataset, split)[0]
         # The usual caveat about clips without frames lists their ids, which may be private paths, so it is replaced.
         notes = caveats(result | {"filled": []})
         if result["filled"]:
@@ -63,7 +63,7 @@ def write_shared_folder(
         config=card.config.without_paths(),
         lineage=card.lineage,
         classes=card.config.classes,
-        thresholds=dict.fromkeys(card.config.classes, DEFAULT) | card.thresholds,
+        thresholds=dict.fromkeys(card.config.classes, DEFAULT_THRESHOLD) | card.thresholds,
         plugin_options="".join(f" --plugin {shlex.quote(file)}" for file in files),
     )
     write_bytes(out / _CARD, outputs.with_checksum(text.encode(errors="replace")))

@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from road_aar.data.video_writer import MOVING, write_video
+from road_aar.data.video_writer import OUTPUT_VIDEO_SUFFIXES, write_video
 from road_aar.errors import UserError
 from road_aar.storage.files import write_bytes
 from road_aar.storage.outputs import signature
 
-SUFFIXES = (".png", *MOVING)
+SUFFIXES = (".png", *OUTPUT_VIDEO_SUFFIXES)
 _HEIGHT, _CAPTION_HEIGHT, _GAP, _STILL_COUNT = 128, 22, 4, 4
 
 
@@ -34,7 +34,7 @@ def write_sheet(pairs: Sequence[tuple[Strip, Strip]], out: Path) -> None:
     side.
     """
     length = len(pairs[0][0].frames)
-    if out.suffix.lower() in MOVING:
+    if out.suffix.lower() in OUTPUT_VIDEO_SUFFIXES:
         pictures = (_grid([[_draw_strip(strip, [t]) for strip in pair] for pair in pairs]) for t in range(length))
         write_video(pictures, out, 4, signature("preview"))
     elif out.suffix.lower() == ".png":

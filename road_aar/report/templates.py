@@ -31,6 +31,6 @@ def filled_template(package: str, name: str, /, **content: object) -> str:
     return templates.get_template(name).render(content)
 
 
-def data_address(content: bytes, kind: str) -> str:
+def data_url(content: bytes, kind: str) -> str:
     """Return a base64 data URL that embeds an image in a page. `kind` is its MIME subtype, such as `png`."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -31,6 +31,11 @@ def choose_precision(requested: str, device: torch.device) -> str:
     return "bf16" if torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available() else "fp32"
 
 
+def autocast_device_type(tensor: torch.Tensor) -> str:
+    """Return the device type whose autocast state applies to `tensor`. A meta tensor counts as one on the CPU."""
+    return "cuda" if tensor.is_cuda else "cpu"
+
+
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
     """Return the `torch.autocast` context for a resolved precision. For `fp32`, the context disables autocast.
 
@@ -60,7 +65,7 @@ def memory_bytes(device: torch.device) -> int:
     return resources.memory_bytes()
 
 
-def make_room(pixels: int) -> None:
+def release_memory_if_tight(pixels: int) -> None:
     """Stop malloc from keeping freed memory if a window of this many pixels could exhaust the RAM.
 
     Call it before the window runs on the CPU. Kept blocks fragment the heap, and for a very large window that would

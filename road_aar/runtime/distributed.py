@@ -69,7 +69,7 @@ def destroy_process_group() -> None:
         process_group().destroy_process_group()
 
 
-def on_each[T](work: Callable[[], T]) -> list[T]:
+def gather_from_ranks[T](work: Callable[[], T]) -> list[T]:
     """Run `work` on every rank, and return the list of all ranks' results, in rank order, on every rank.
 
     All ranks must call this together. If `work` raises a `UserError` on any rank, it is raised on all of them.
@@ -94,7 +94,7 @@ def on_each[T](work: Callable[[], T]) -> list[T]:
 
 def on_main[T](work: Callable[[], T]) -> T:
     """Run `work` on rank 0 only, and return its result on every rank. All ranks must call this together."""
-    return cast(T, on_each(lambda: work() if is_main() else None)[0])
+    return cast(T, gather_from_ranks(lambda: work() if is_main() else None)[0])
 
 
 def main_first[T](work: Callable[[], T]) -> T:

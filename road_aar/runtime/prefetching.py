@@ -4,17 +4,13 @@ Decoding releases the GIL, so threads can use all cores. Unlike worker processes
 `if __name__ == "__main__"` guard in the user's script.
 """
 
-from collections.abc import Callable, Generator, Iterable, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from itertools import batched
-from typing import cast
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from road_aar.runtime import distributed, resources
-from road_aar.runtime.progress import progress
+from road_aar.runtime import resources
 
 MAX_WORKERS = 12
 _MEMORY_SHARE = 1 / 8  # prefetched items may take at most this share of the process's memory
@@ -39,31 +35,6 @@ def load_ahead[Key, Item](
         yield from pool.map(read_and_pin if device.type == "cuda" else read, keys, buffersize=workers + 1)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def in_turns[Block: Sized, Item, Result](
-    blocks: Sequence[Block],
-    read: Callable[[Block], Item],
-    score: Callable[[Block, Item], Result],
-    device: torch.device,
-    item_bytes: int,
-    description: str,
-) -> Generator[tuple[Block, Result]]:
-    """Read and score blocks of clips across all ranks, and yield `(block, result)` in order on every rank.
-
-    The blocks are dealt to the ranks round-robin. Each rank prefetches its blocks with `read` and passes them to
-    `score`, and the results are gathered after each round. `description` labels the progress bar.
-    """
-    local_blocks = blocks[distributed.rank() :: distributed.count()]
-    with (
-        closing(load_ahead(read, local_blocks, device, item_bytes)) as items,
-        progress(description, sum(map(len, blocks)), "clip") as bar,
-    ):
-        results = map(score, local_blocks, items, strict=True)
-        for round_blocks in batched(blocks, distributed.count(), strict=False):
-            for block, result in zip(round_blocks, distributed.on_each(lambda: next(results, None)), strict=False):
-                bar.update(len(block))
-                yield block, cast(Result, result)
 
 
 def worker_count(device: torch.device, item_bytes: int) -> int:

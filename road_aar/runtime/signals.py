@@ -27,7 +27,7 @@ def handled_by(handler: Callable[[int, FrameType | None], object]) -> Iterator[N
 
 
 @contextmanager
-def put_off() -> Iterator[Callable[[], None]]:
+def defer_interrupts() -> Iterator[Callable[[], None]]:
     """Defer Ctrl-C and SIGTERM inside the `with` block, and yield a function that checks whether one has arrived.
 
     All ranks must call that function together. It raises `KeyboardInterrupt` on every rank once any rank has
@@ -44,7 +44,7 @@ def put_off() -> Iterator[Callable[[], None]]:
         received.append(number)
 
     def raise_if_interrupted() -> None:
-        if any(distributed.on_each(lambda: bool(received))):
+        if any(distributed.gather_from_ranks(lambda: bool(received))):
             raise KeyboardInterrupt
 
     with handled_by(record_signal):

@@ -6,7 +6,7 @@ RESAMPLES = 1000
 _CACHED_ROWS = 64  # This many rows of weights fit into the CPU's cache.
 
 
-def weighted_precisions(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def weighted_average_precisions(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return each class's average precision under each weighting of the clips, as (weightings, classes).
 
     `truth` and `scores` are (clips, classes). `weights`, (weightings, clips), says how many times each clip counts.
@@ -38,7 +38,7 @@ def resampled_maps(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """
     clips = len(truth)
     weights = np.vstack([np.ones(clips), np.random.default_rng(0).multinomial(clips, [1 / clips] * clips, RESAMPLES)])
-    return np.ma.masked_invalid(weighted_precisions(truth, scores, weights)).mean(1).filled(np.nan)
+    return np.ma.masked_invalid(weighted_average_precisions(truth, scores, weights)).mean(1).filled(np.nan)
 
 
 def interval(resampled: np.ndarray) -> list[float]:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from road_aar.data.datasets.base import Dataset
-from road_aar.data.datasets.published_results import Published, PublishedResult
+from road_aar.data.datasets.published_results import PublishedResult, PublishedResults
 from road_aar.errors import UserError
 from road_aar.scoring.bootstrap import interval, resampled_maps
 from road_aar.scoring.metrics import evaluate, mean_of, truth_and_scores
 from road_aar.scoring.scores import Scores
 
 
-def compare(files: Sequence[Scores], dataset: Dataset, split: str) -> list[dict[str, Any]]:
+def compare_scores(files: Sequence[Scores], dataset: Dataset, split: str) -> list[dict[str, Any]]:
     """Evaluate each of `files` on the classes that all of them share with the dataset, and return a dict for each.
 
     A dict has the metrics of `evaluate`, the `file` name, the mAP's 95% `interval`, and the `unlabelled_classes`
@@ -61,7 +61,7 @@ def evaluate_folds(files: Sequence[Scores], folds: Mapping[str, Dataset], split:
                 f"The mean over folds needs {len(folds)} scores files, one for each fold; {len(fold_scores)} of these "
                 f"{len(files)} have the {split} clips of {fold}. To score one fold, pass --fold."
             )
-        results[fold] = compare(fold_scores, dataset, split)[0]
+        results[fold] = compare_scores(fold_scores, dataset, split)[0]
     return over_folds(results)
 
 
@@ -71,7 +71,7 @@ def over_folds(results: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     return {key: mean_of([result[key] for result in results.values()]) for key in keys} | {"folds": dict(results)}
 
 
-def beside_published(results: Sequence[dict[str, Any]], dataset: Dataset, split: str) -> Published | None:
+def beside_published(results: Sequence[dict[str, Any]], dataset: Dataset, split: str) -> PublishedResults | None:
     """Return a table of the user's `results`, followed by the results that papers report for the split.
 
     Return None if the dataset knows of no published results. If the results are not comparable, as when the scores
@@ -81,7 +81,7 @@ def beside_published(results: Sequence[dict[str, Any]], dataset: Dataset, split:
     if not published or not published.results:
         return published
     if len(results[0]["AP"]) < len(dataset.label_space.classes):
-        return Published([], "Published results are on all classes, and these scores are on some.")
+        return PublishedResults([], "Published results are on all classes, and these scores are on some.")
     user_results = [
         PublishedResult(each["file"], {key: each[key] for key in each if key.startswith("mAP")}, "yours")
         for each in results

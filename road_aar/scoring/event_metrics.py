@@ -55,7 +55,9 @@ def peaks(values: np.ndarray, follows: np.ndarray) -> list[tuple[float, int, int
     return found
 
 
-def event_precision(detections: Sequence[Detection], events: Sequence[Sequence[Span]], overlap: float) -> float | None:
+def event_average_precision(
+    detections: Sequence[Detection], events: Sequence[Sequence[Span]], overlap: float
+) -> float | None:
     """Return one class's average precision over events, or None if the class has no events.
 
     `events` lists the true events of each stretch of labelled time. In order of descending score, each detection

@@ -4,7 +4,7 @@ import numpy as np
 
 from road_aar.errors import UserError
 
-DEFAULT = 0.5
+DEFAULT_THRESHOLD = 0.5
 # A threshold moves only part of the way to the one with the best F1. That step is halved at this many clips, and
 # halved again at this many examples, which are the positives or the negatives, whichever are fewer.
 _HALF_WAY_CLIPS, _HALF_WAY_EXAMPLES = 30, 3
@@ -21,7 +21,7 @@ def choose_thresholds(truth: np.ndarray, scores: np.ndarray) -> list[float]:
     few clips, few positives or few negatives.
     """
     confidence = len(truth) / (len(truth) + _HALF_WAY_CLIPS)
-    shared = _move_toward_best_f1(DEFAULT, truth.ravel(), scores.ravel(), confidence)
+    shared = _move_toward_best_f1(DEFAULT_THRESHOLD, truth.ravel(), scores.ravel(), confidence)
     return [
         _move_toward_best_f1(shared, labels, values, confidence)
         for labels, values in zip(truth.T, scores.T, strict=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from road_aar.labels.atomic_activities import CLASSES, COLUMN
-from road_aar.simulation.detecting import observe
+from road_aar.simulation.detector_noise import observe
 from road_aar.simulation.traffic import Ranges, random_world
 from road_aar.tracks.track_table import MAX_TRACKS, STEPS, as_table, build_tracks, frames_of_steps
 
@@ -16,7 +16,7 @@ class TrackSamples(NamedTuple):
     """The track model's inputs for a set of simulated clips, with their labels per detection and per clip."""
 
     tables: np.ndarray  # (clips, 1 + MAX_TRACKS, STEPS, COLUMNS) float16
-    of_detections: np.ndarray  # (clips, MAX_TRACKS, STEPS): each detection's class, NO_ACTIVITY or NO_DETECTION
+    detection_labels: np.ndarray  # (clips, MAX_TRACKS, STEPS): each detection's class, NO_ACTIVITY or NO_DETECTION
     of_clips: np.ndarray  # (clips, 64) bool: each clip's activities
 
 
@@ -45,6 +45,6 @@ def _simulate_clip(rng: np.random.Generator, ranges: Ranges) -> tuple[np.ndarray
     starts = np.cumsum([0, *map(len, observation.agents)])[:-1]
     row_classes = np.append(classes[np.concatenate(observation.agents)], NO_DETECTION)
     by_frame = row_classes[np.where(tracks.rows >= 0, tracks.rows + starts, -1)]
-    of_detections = np.full((MAX_TRACKS, STEPS), NO_DETECTION, np.int8)
-    of_detections[: len(by_frame)] = np.take_along_axis(by_frame, frames_of_steps(tracks), 1)
-    return as_table(tracks).astype(np.float16), of_detections, np.isin(np.arange(len(CLASSES)), classes)
+    detection_labels = np.full((MAX_TRACKS, STEPS), NO_DETECTION, np.int8)
+    detection_labels[: len(by_frame)] = np.take_along_axis(by_frame, frames_of_steps(tracks), 1)
+    return as_table(tracks).astype(np.float16), detection_labels, np.isin(np.arange(len(CLASSES)), classes)

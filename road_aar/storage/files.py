@@ -20,19 +20,19 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for a name such as ~$clips.csv)
 
 
-def write_bytes(path: Path, content: bytes | memoryview, *, old_to: Path | None = None) -> None:
-    """Write `content` to `path` atomically, and flush it to disk. An existing file is moved to `old_to`, if given."""
-    with replacing(path) as partial:
+def write_bytes(path: Path, content: bytes | memoryview, *, backup_path: Path | None = None) -> None:
+    """Write `content` to `path` atomically, and flush it to disk. With `backup_path`, the old file is kept there."""
+    with atomic_path(path) as partial:
         with partial.open("wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
-        if old_to and path.exists():
-            path.replace(old_to)
+        if backup_path and path.exists():
+            path.replace(backup_path)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, and rename it to `path` if the block succeeds.
 
     Missing parent folders are created. On failure the temporary file is deleted, and an `OSError` becomes a

@@ -8,7 +8,9 @@ from road_aar.errors import UserError
 
 FORMAT_VERSION = 2
 # This advice ends the error message about a damaged model file.
-RESTORE = "Restore it; or, if it is a run folder's newest model, delete it and repeat the command that trained it."
+RESTORE_ADVICE = (
+    "Restore it; or, if it is a run folder's newest model, delete it and repeat the command that trained it."
+)
 _COMMANDS = {"video": "road-aar predict", "events": "road-aar events evaluate"}
 
 
@@ -34,7 +36,7 @@ def read_metadata(path: Path, kind: str) -> dict[str, str]:
             metadata = stream.metadata() or {}
     except SafetensorError as error:
         raise UserError(
-            f"{path} is cut short, or is not a saved model ({error}). {RESTORE} "
+            f"{path} is cut short, or is not a saved model ({error}). {RESTORE_ADVICE} "
             "An official Action-slot file needs `road-aar import-checkpoint` first."
         ) from error
     version = metadata.get("format_version", "")

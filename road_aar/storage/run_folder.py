@@ -1,7 +1,6 @@
-"""The layout and the lock of a run folder, and resolving a model's name or folder to its file."""
+"""The layout, the training history and the lock of a run folder."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,12 +13,7 @@ from road_aar.errors import UserError
 from road_aar.storage.files import PARTIAL, require_writable, write_bytes
 from road_aar.storage.fingerprints import fingerprint
 
-# These trained models ship in the package. Their names are accepted wherever the path of a saved model is.
-BUILT_IN_MODELS = {"tracks": Path(__file__).parents[1] / "tracks" / "tracks.safetensors"}
-SHARED_MODEL = "model.safetensors"  # the model's file name in a folder that `share` wrote, and on the hub
 STOPPED_EARLY = "stopped_early"  # this key is in the last row of the history if the run stopped early
-# One slash is accepted too, because `Path` collapses `hf://` to `hf:/`.
-_HUB_MODEL = re.compile(r"hf:[/\\]+(?P<owner>[\w.-]+)[/\\](?P<name>[\w.-]+)(@(?P<revision>[\w.-]+))?/?")
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class RunFolder:
         return self.path / "run.json"
 
     @property
-    def has_learned(self) -> bool:
+    def has_saved_progress(self) -> bool:
         """Return whether the run has saved any training progress: a checkpoint, or an epoch's model."""
         return bool(self.state_files() or self.kept_epochs())
 
@@ -122,47 +116,3 @@ def best_epoch(history: Sequence[dict[str, Any]]) -> int | None:
 def has_stopped_early(history: Sequence[dict[str, Any]]) -> bool:
     """Return whether the last row of a run's history says that early stopping ended the run."""
     return bool(history) and STOPPED_EARLY in history[-1]
-
-
-def is_on_hub(name: str) -> bool:
-    """Return whether `name` has the form of a Hugging Face hub address (`hf://...`). The hub is not contacted."""
-    return name.startswith(("hf:/", "hf:\\"))
-
-
-def named_model(name: str, beside: Path = Path()) -> Path | None:
-    """Return the model file for `hf://owner/name` or for a built-in name such as `tracks`, and otherwise None.
-
-    A model on the hub is downloaded. If the folder `beside` has a run folder called `tracks`, that takes precedence
-    over the built-in model, so the result is None.
-    """
-    if not is_on_hub(name):
-        return None if RunFolder(beside / name).config_file.exists() else BUILT_IN_MODELS.get(name)
-    if not (parts := _HUB_MODEL.fullmatch(name)):
-        raise UserError(f"Cannot read {name}. Write hf://owner/name, or hf://owner/name@revision.")
-    from road_aar.storage.hub import shared_file
-
-    return shared_file(f"{parts['owner']}/{parts['name']}", SHARED_MODEL, parts["revision"])
-
-
-def is_model_folder(path: Path) -> bool:
-    """Return whether `path` is a run folder, or a folder that `road-aar share` wrote."""
-    return RunFolder(path).config_file.is_file() or (path / SHARED_MODEL).is_file()
-
-
-def model_file(path: Path) -> Path:
-    """Resolve what the user gave as a model to the path of its safetensors file.
-
-    A hub address or a built-in name goes through `named_model`. A run folder gives its last saved epoch, and a
-    folder that `share` wrote gives its model. Any other path that is not a folder is returned unchanged, even if it
-    does not exist.
-    """
-    if named := named_model(str(path)):
-        return named
-    if (path / SHARED_MODEL).is_file() and not RunFolder(path).kept_epochs():
-        return path / SHARED_MODEL
-    if not path.is_dir():
-        return path
-    run = RunFolder(path)
-    if not run.kept_epochs():
-        raise UserError(f"{path} has no saved model. Give one model's run folder, once it has trained an epoch.")
-    return run.model_file(run.kept_epochs()[-1])

@@ -21,7 +21,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torchvision.ops import batched_nms, box_area
 
 from road_aar.errors import UserError
-from road_aar.storage.files import replacing, user_path
+from road_aar.storage.files import atomic_path, user_path
 from road_aar.storage.fingerprints import file_fingerprint, fingerprint
 from road_aar.storage.hub import hub_file
 from road_aar.tracks.detections import (
@@ -106,7 +106,7 @@ class Detector:
         for batch in batched(missing, 1 if device.type == "cpu" else _GPU_BATCH, strict=False):
             for path, table in zip(batch, self._run([missing[path] for path in batch], device), strict=True):
                 tables[path] = table
-                with replacing(path) as partial, partial.open("wb") as stream:
+                with atomic_path(path) as partial, partial.open("wb") as stream:
                     np.save(stream, table)
         return [tables[path] for path in paths]
 
@@ -148,10 +148,13 @@ class Detector:
             pixels = (pixels - mean) / std
         output = network.to(device)(pixel_values=pixels)
         kinds = {number: _KINDS.get(name, -1) for number, name in network.config.id2label.items()}
-        output.logits, output.pred_boxes = _by_kind(output.logits.float().cpu(), kinds), output.pred_boxes.float().cpu()
+        output.logits, output.pred_boxes = (
+            _merge_logits_by_kind(output.logits.float().cpu(), kinds),
+            output.pred_boxes.float().cpu(),
+        )
         found = processor.post_process_object_detection(output, _MIN_SCORE, [(height, width)] * len(frames))
         return [
-            _table(
+            _detection_table(
                 frame, each["boxes"], each["scores"], torch.tensor([kinds.get(n, -1) for n in each["labels"].tolist()])
             )
             for frame, each in zip(frames, found, strict=True)
@@ -170,7 +173,7 @@ def _fold_frozen_batch_norm(network: nn.Module) -> None:
                 setattr(module, name, nn.Identity())
 
 
-def _by_kind(logits: Tensor, kinds: dict[int, int]) -> Tensor:
+def _merge_logits_by_kind(logits: Tensor, kinds: dict[int, int]) -> Tensor:
     """Merge the logits of all COCO classes of one kind into the first of them, in place, and return the logits.
 
     `kinds` maps each class index to its kind, or to -1 for a class that is left as it is. The merge is a
@@ -183,7 +186,7 @@ def _by_kind(logits: Tensor, kinds: dict[int, int]) -> Tensor:
     return logits
 
 
-def _table(frame: np.ndarray, boxes: Tensor, scores: Tensor, kinds: Tensor) -> np.ndarray:
+def _detection_table(frame: np.ndarray, boxes: Tensor, scores: Tensor, kinds: Tensor) -> np.ndarray:
     """Convert one frame's raw detections to a detection table, (detections, COLUMNS).
 
     `boxes`, (n, 4), are left, top, right and bottom in pixels. They are clipped to the frame, and dropped if their

@@ -19,9 +19,9 @@ def tracks_in(
     """Detect and track the road users in a window, (frames, height, width, 3) uint8, once for each score threshold.
 
     Each result uses only the detections that reach its threshold. Repeated frames are skipped, so the tracks have
-    one entry for each index that `distinct_places` returns.
+    one entry for each index that `distinct_frame_indices` returns.
     """
-    frames = without_padding(window, distinct_places(window))
+    frames = without_padding(window, distinct_frame_indices(window))
     detections = detector.detect(frames, device)
 
     def scoring_at_least(threshold: float) -> list[np.ndarray]:
@@ -32,7 +32,7 @@ def tracks_in(
     return [build_tracks(scoring_at_least(threshold), motion) for threshold in thresholds]
 
 
-def distinct_places(window: np.ndarray) -> np.ndarray:
+def distinct_frame_indices(window: np.ndarray) -> np.ndarray:
     """Return the indices of the window's frames that differ from the frame before, starting with 0.
 
     A window repeats frames when the footage has too few. Only every fourth row of pixels is compared.

@@ -64,7 +64,9 @@ class BaseJob[C: BaseConfig]:
 
 
 @contextmanager
-def claimed[J: BaseJob[Any]](jobs: Sequence[J], inputs: Callable[[J], tuple[Inputs, Inputs]]) -> Iterator[list[J]]:
+def claim_unfinished[J: BaseJob[Any]](
+    jobs: Sequence[J], inputs: Callable[[J], tuple[Inputs, Inputs]]
+) -> Iterator[list[J]]:
     """Lock the run folders of the unfinished jobs, write their run records, and yield those jobs.
 
     Every job's folder is first checked with `require_resumable`. The locks are held until the block ends. `inputs`

@@ -21,8 +21,8 @@ from road_aar.storage.run_folder import STOPPED_EARLY, best_epoch, has_stopped_e
 from road_aar.training import tensorboard
 from road_aar.training.job import BaseJob
 from road_aar.training.moving_average import MovingAverage
-from road_aar.training.optimizers import build_optimisers, learning_rate
-from road_aar.training.order import Order
+from road_aar.training.optimizers import build_optimizers, learning_rate
+from road_aar.training.order import BatchOrder
 from road_aar.training.seeding import seed_torch
 from road_aar.training.state import read_state, write_state
 from road_aar.training.trackers import Trackers
@@ -46,7 +46,13 @@ class Learner(ABC):
     """
 
     def __init__(
-        self, job: BaseJob[Any], model: Model, order: Order, lineage: Lineage, precision: str, ema_decay: float = 0.0
+        self,
+        job: BaseJob[Any],
+        model: Model,
+        order: BatchOrder,
+        lineage: Lineage,
+        precision: str,
+        ema_decay: float = 0.0,
     ) -> None:
         self.job, self.config, self.model = job, job.config, model
         self.order, self.lineage, self.precision = order, lineage, precision
@@ -54,16 +60,16 @@ class Learner(ABC):
         model.to(self.device).train()
         if self.device.type == "cpu" and precision == "bf16":
             guard_small_convolutions(model)
-        self.optimisers = self.prepare()
+        self.optimizers = self.create_optimizers()
         if distributed.count() > 1 and self.device.type == "cuda":
             model.synchronise_batch_norm()
         self.average = MovingAverage(model, ema_decay) if ema_decay else None
         self.trackers = Trackers(job)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
-        self.weights = torch.tensor(list(self.terms.values()), device=self.device)
+        self.weights = torch.tensor(list(self.loss_weights.values()), device=self.device)
         self.steps = self.config.train.epochs * order.steps_per_epoch
         self.step = 0
-        self.sums = torch.zeros(len(self.terms))  # each loss term, summed over this epoch's steps so far
+        self.sums = torch.zeros(len(self.loss_weights))  # each loss term, summed over this epoch's steps so far
         self._pending_losses: list[Tensor] = []  # the latest steps' losses, which are still on the device
         self.history: list[dict[str, Any]] = []
         unchanging = model.unchanging_weights()
@@ -76,7 +82,7 @@ class Learner(ABC):
 
     @property
     @abstractmethod
-    def terms(self) -> dict[str, float]:
+    def loss_weights(self) -> dict[str, float]:
         """Return the weight of each loss term by name, in the order in which `losses` yields the terms."""
 
     @abstractmethod
@@ -88,12 +94,12 @@ class Learner(ABC):
         before it asks for the next.
         """
 
-    def prepare(self) -> dict[str, torch.optim.Optimizer]:
+    def create_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """Build the model's optimisers, and return them by name.
 
         It is called once the model is on its device, so a subclass can finish setting the model up here.
         """
-        return build_optimisers(self.model, self.config.train)
+        return build_optimizers(self.model, self.config.train)
 
     @property
     def is_done(self) -> bool:
@@ -114,7 +120,7 @@ class Learner(ABC):
         with _explain_batch_norm_error():
             self._pending_losses.append(self._backward(batch))
         rate = learning_rate(self.config.train, (self.step + 0.5) / self.steps)
-        for optimizer in self.optimisers.values():
+        for optimizer in self.optimizers.values():
             for group in optimizer.param_groups:
                 group["lr"] = group["scale"] * rate
             self.scaler.step(optimizer)
@@ -139,7 +145,7 @@ class Learner(ABC):
         self._collect_losses()
         means = self.sums / self.order.steps_per_epoch
         row = {"epoch": len(self.history) + 1, "loss": float(means @ self.weights.cpu())}
-        self.history.append(row | dict(zip(self.terms, means.tolist(), strict=True)) | validation.metrics)
+        self.history.append(row | dict(zip(self.loss_weights, means.tolist(), strict=True)) | validation.metrics)
         if self.job.should_stop(self.history):
             self.history[-1][STOPPED_EARLY] = True
         self.sums.zero_()
@@ -191,7 +197,7 @@ class Learner(ABC):
 
     def _stateful_parts(self) -> dict[str, Any]:
         """Return the optimisers, the gradient scaler and any moving average, by their keys in the training state."""
-        return {**self.optimisers, "scaler": self.scaler, **({"average": self.average} if self.average else {})}
+        return {**self.optimizers, "scaler": self.scaler, **({"average": self.average} if self.average else {})}
 
     def _resume(self) -> None:
         """Restore the weights, optimisers, kernel choices, step and history from the run folder's training state.

@@ -41,7 +41,7 @@ def run_loop[L: Learner](
     last_save_time, data_wait = time.monotonic(), DataWait(first.device)
     check_every = _STEPS_PER_CHECK if distributed.count() > 1 and first.device.type == "cuda" else 1
     with (
-        signals.put_off() as check_interrupt,
+        signals.defer_interrupts() as check_interrupt,
         ExitStack() as trackers,
         closing(stream(steps)) as batches,
         progress("training", steps.stop, "step", steps.start) as bar,

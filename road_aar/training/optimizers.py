@@ -11,7 +11,7 @@ from road_aar.training.muon import Muon, matrices
 _WARM_UP = {"cosine": 0.025, "one_cycle": 0.2}  # each schedule's warm-up, as a share of all steps
 
 
-def build_optimisers(
+def build_optimizers(
     model: nn.Module,
     settings: LoopConfig,
     backbone: nn.Module | None = None,

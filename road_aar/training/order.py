@@ -13,7 +13,7 @@ from road_aar.errors import UserError
 from road_aar.runtime import distributed
 
 
-class Order:
+class BatchOrder:
     """A deterministic sampler, which gives the sample indices of any training step.
 
     By default, an epoch is a permutation of the samples. With `shares`, a probability for each sample that sums to
@@ -35,11 +35,11 @@ class Order:
         """Return the sample indices of the global batch at `step`, over all ranks."""
         return [draw % len(self.ids) for draw in self._draws(step)]
 
-    def own(self, step: int) -> list[int]:
+    def rank_indices(self, step: int) -> list[int]:
         """Return the sample indices of this rank's share of the batch at `step`."""
-        return [draw % len(self.ids) for draw in self.own_draws(step)]
+        return [draw % len(self.ids) for draw in self.rank_draws(step)]
 
-    def own_draws(self, step: int) -> list[int]:
+    def rank_draws(self, step: int) -> list[int]:
         """Return the draw numbers of this rank's share of the batch at `step`.
 
         A draw number is the sample's index plus a multiple of the number of samples. A sample that is drawn several

@@ -48,7 +48,7 @@ def require_same(run: RunFolder, config: BaseConfig, inputs: Inputs, format_1_in
             raise UserError(f"{run.path} is not empty, and is not a run folder. Choose another --out.")
         return
     record = read_run_record(run)
-    if not run.has_learned:
+    if not run.has_saved_progress:
         return  # nothing has been trained yet, so nothing can be lost
     if record.get("kind") != config.KIND:
         raise UserError(f"{run.path} holds a model for {record.get('kind')}. Choose another --out.")
@@ -67,7 +67,7 @@ def describe(run: RunFolder, config: BaseConfig, inputs: Inputs) -> None:
     """Write the run's record (input fingerprints and library versions) and its config into the run folder."""
     libraries = ("torch", "accelerate", "pytorchvideo", "timm", "transformers", "numpy", "pillow")
     versions = {"road-aar": __version__, "python": platform.python_version(), **{n: version(n) for n in libraries}}
-    earlier = read_run_record(run) if run.has_learned else {"inputs": {}}
+    earlier = read_run_record(run) if run.has_saved_progress else {"inputs": {}}
     stored = {name: list(value.values()) if isinstance(value, Mapping) else value for name, value in inputs.items()}
     # The weights file may have been deleted since the run began.
     stored |= {name: value for name, value in earlier["inputs"].items() if name == WEIGHTS_FILE}

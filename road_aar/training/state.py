@@ -19,7 +19,7 @@ def write_state(run: RunFolder, state: dict[str, Any]) -> None:
     """Write `state` atomically to the run's state file, and keep the previous state as a backup."""
     stream = io.BytesIO()
     torch.save(state, stream)
-    write_bytes(run.state_file, stream.getbuffer(), old_to=run.earlier_state_file)
+    write_bytes(run.state_file, stream.getbuffer(), backup_path=run.earlier_state_file)
 
 
 def read_state(run: RunFolder) -> dict[str, Any]:

@@ -45,3 +45,10 @@ def test_time_without_a_row_does_not_count(evaluate):
 def test_a_peaks_shoulder_is_no_peak_and_a_gap_parts_two():
     values, follows = np.array([0.1, 1, 0.6, 0.3, 0.1, 0.5, 0.4]), np.array([0, 1, 1, 1, 1, 1, 0], bool)
     assert peaks(values, follows) == [(1, 1, 2), (0.5, 5, 5), (0.4, 6, 6)]
+
+
+def test_a_split_without_any_event_is_refused(evaluate, refused, tmp_path):
+    (tmp_path / "a.csv").write_text("path,split,start,end,activities\na.mp4,val,60,68,\na.mp4,train,0,8,Z1-Z2:C\n")
+    assert "no labelled activity" in refused(
+        "evaluate", tmp_path / "index", "--data", tmp_path / "a.csv", "--split", "val"
+    )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from matplotlib.path import Path
 
 from road_aar.augment.shapeaug import occlude
-from road_aar.augment.shapes import Shapes, covered, simulate, spans
+from road_aar.augment.shapes import ShapeSettings, covered, simulate, spans
 from road_aar.augment.targets import Targets
 from road_aar.scoring.scores import read_scores
 
@@ -15,7 +15,7 @@ CPU, FRAME, RNG = torch.device("cpu"), (30, 45), np.random.default_rng
 
 @given(st.integers(0, 1000), st.booleans())
 def test_spans_cover_the_pixels_whose_centres_are_inside(seed, polygons):
-    poses = simulate(Shapes(20, polygons=polygons), 2, FRAME, np.arange(4), RNG(seed))
+    poses = simulate(ShapeSettings(20, polygons=polygons), 2, FRAME, np.arange(4), RNG(seed))
     pixels = np.stack(np.meshgrid(np.arange(45), np.arange(30)), -1) + 0.5
     expected = np.zeros((2, 4, *FRAME), bool)
     for place in map(tuple, np.argwhere(poses.radii[..., 0])):
@@ -29,7 +29,7 @@ def test_spans_cover_the_pixels_whose_centres_are_inside(seed, polygons):
 
 
 def test_shapes_move_straight_leave_and_are_replaced_from_outside():
-    poses = simulate(Shapes(10, speed=(2, 2)), 200, FRAME, np.arange(0, 60, 0.5), RNG(0))
+    poses = simulate(ShapeSettings(10, speed=(2, 2)), 200, FRAME, np.arange(0, 60, 0.5), RNG(0))
     present = poses.radii[..., 0] > 0
     assert set(present.sum(2).ravel()) == {1, 2, 3, 4, 5}
     assert (present == present[:, :1]).all()

@@ -22,7 +22,8 @@ from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
 from road_aar.scoring.scores import read_scores
 from road_aar.simulation.write_dataset import synthesise
-from road_aar.storage.run_folder import RunFolder, model_file
+from road_aar.storage.model_locations import resolve_model_file
+from road_aar.storage.run_folder import RunFolder
 from road_aar.training.video.learner import VideoLearner
 from tests.support import SMALL, edit_json, encode, frames_of, weights_digest
 
@@ -80,9 +81,9 @@ def test_a_branch_with_no_val_positive_is_still_saved(cli, data, tmp_path):
 
 
 def test_large_logits_keep_their_ranking_in_bfloat16(predict, trained, scenes, tmp_path):
-    model = load_model(model_file(trained))
+    model = load_model(resolve_model_file(trained))
     model.head.bias.data += 9
-    save_model(model, tmp_path / "m.safetensors", read_card(model_file(trained)).lineage, 1)
+    save_model(model, tmp_path / "m.safetensors", read_card(resolve_model_file(trained)).lineage, 1)
     scores = predict(tmp_path / "m.safetensors", scenes, "--precision", "bf16")
     assert scores.min() > 0.99 and np.median([len(set(column)) for column in scores.T]) >= 6
 

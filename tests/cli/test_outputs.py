@@ -13,7 +13,7 @@ import torch
 from road_aar.cli.main import build_parser
 from road_aar.errors import UserError
 from road_aar.scoring.scores import read_scores
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tests.events.formats import bin_file
 from tests.support import SMALL, encode, folder_of, moving, write_export
 from tools.baseline import PlainModel
@@ -133,7 +133,7 @@ def test_its_own_kind_of_file_is_kept_when_it_is_the_input(cli, refused, project
 
 def test_the_python_api_has_the_same_guard(project):
     with pytest.raises(UserError, match="is not a scores file"):
-        read_scores(project / "out/scores/val.npz").write(model_file(project / "run"))
+        read_scores(project / "out/scores/val.npz").write(resolve_model_file(project / "run"))
 
 
 def test_no_result_of_an_earlier_recipe_stays(cli, project):

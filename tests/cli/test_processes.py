@@ -12,7 +12,7 @@ import pytest
 
 from road_aar.config.loading import load_config
 from road_aar.scoring.scores import read_scores
-from road_aar.training.order import Order
+from road_aar.training.order import BatchOrder
 from tests.support import SMALL, documented_file, folder_of, frames_of, ids_of, weights_digest
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -120,7 +120,7 @@ def test_two_processes_print_each_recognised_row_once(cli, trained, scenes):
 
 
 def test_a_damaged_frame_that_the_second_process_meets_in_training_is_named(data, tmp_path):
-    second = Order(ids_of(data, "train"), load_config("tiny", SMALL).train).indices(0)[1]
+    second = BatchOrder(ids_of(data, "train"), load_config("tiny", SMALL).train).indices(0)[1]
     for frame in frames_of(data, "train", second)[1:]:
         frame.write_bytes(b"\xff\xd8\xff damaged inside \xff\xd9")  # the quick check sees only both ends
     result = launch("train", "tiny", "--data", data, "--out", tmp_path / "run", *SMALL, status=1)

@@ -56,7 +56,7 @@ def test_the_folder_of_a_run_needs_neither_its_recipe_nor_its_config(cli, traine
 
 def test_a_dry_run_on_a_cpu_times_smaller_windows(cli, scenes, kinetics_file, tmp_path, monkeypatch):
     pixels = []
-    monkeypatch.setattr("road_aar.runtime.devices.make_room", pixels.append)
+    monkeypatch.setattr("road_aar.runtime.devices.release_memory_if_tight", pixels.append)
     (tmp_path / "one.yaml").write_text("backbones: {x3d: {config: x3d_m, lengths: [64]}}")
     settings = ["--dry-run", f"model.weights={kinetics_file}"]
     text = cli("run", tmp_path / "one.yaml", "--data", scenes, "--out", tmp_path / "out", *settings).out

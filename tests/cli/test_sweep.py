@@ -10,9 +10,9 @@ from scipy import stats
 
 import road_aar
 from road_aar.models.video_model import Trunk
-from road_aar.pipeline.shared_work import task_lock
 from road_aar.pipeline.sweep import RESULT_FILES
 from road_aar.pipeline.sweep_settings import sweep_settings
+from road_aar.pipeline.task_locks import task_lock
 from road_aar.scoring import tables
 from road_aar.scoring.seeds import margin_of_error
 from road_aar.training.learner import Learner

@@ -12,7 +12,8 @@ from road_aar.config.loading import load_config
 from road_aar.errors import UserError
 from road_aar.models.card import read_card
 from road_aar.plugins import import_file
-from road_aar.storage.run_folder import RunFolder, model_file
+from road_aar.storage.model_locations import resolve_model_file
+from road_aar.storage.run_folder import RunFolder
 from tests.support import SMALL, documented_file, encode, forget_plugins, moving, weights_digest
 
 
@@ -29,7 +30,7 @@ def train(scenes, tmp_path):
 def test_a_model_needs_its_plugin_and_loads_where_that_is_installed(cli, refused, train, head, scenes, tmp_path):
     assert len(head.read_text().splitlines()) < 40
     cli(*train("a", "--plugin", head, "head.kind=attentive", "plugins.attentive.temperature=3"))
-    assert read_card(model_file(tmp_path / "a")).config.plugins == {"attentive": {"temperature": 3.0}}
+    assert read_card(resolve_model_file(tmp_path / "a")).config.plugins == {"attentive": {"temperature": 3.0}}
     predict = ["predict", tmp_path / "a", "--data", scenes, "--split", "val", "--out"]
     assert f"--plugin {head}" in cli(*predict, tmp_path / "here.npz").out
     forget_plugins()

@@ -2,7 +2,7 @@ import threading
 import time
 
 from road_aar.data import audit
-from road_aar.data.clips import on_disk
+from road_aar.data.clips import map_clips
 from road_aar.data.datasets.taco import TacoDataset
 from tests.support import frames_of
 
@@ -25,6 +25,6 @@ def test_a_slow_disk_is_read_in_threads_and_the_order_is_kept():
         time.sleep(0.03)
         return number, threading.get_ident()
 
-    numbers, threads = zip(*on_disk(slow, range(9)), strict=True)
+    numbers, threads = zip(*map_clips(slow, range(9)), strict=True)
     assert numbers == tuple(range(9))
     assert len(set(threads)) > 2

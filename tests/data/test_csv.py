@@ -17,9 +17,9 @@ from road_aar.errors import UserError
 from road_aar.labels.atomic_activities import CLASSES, COLUMN
 from road_aar.models.card import read_card
 from road_aar.scoring.scores import read_scores
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from road_aar.training.video.batches import Batches
-from road_aar.training.video.jobs import LabelledClips
+from road_aar.training.video.labelled_clips import LabelledClips
 from tests.support import SMALL, folder_of
 
 CLEAN = "path,split,activities\nv/é.mp4,train,Z1-Z4:C+ C1-C2:P\nv/b.mp4,train,\nv/c.mp4,val,C1-C2:P\n"
@@ -110,14 +110,14 @@ def test_a_recipe_runs_on_a_subset_of_the_classes_without_a_test_split(cli, scen
     ]
     assert (out / "report.html").exists()
     cli("train", out / "runs/tiny-standard-8", "--data", scenes, "--out", tmp_path / "wider")
-    assert read_card(model_file(tmp_path / "wider")).config.classes == CLASSES
+    assert read_card(resolve_model_file(tmp_path / "wider")).config.classes == CLASSES
 
 
 def test_videos_fine_tune_a_model_and_a_damaged_one_is_named_first(cli, refused, trained, data, tmp_path):
     shutil.rmtree(data)
     cli("synth", "--out", data, "--clips", 4, 2, 1, "--size", 32, 96, "--videos")
     cli("train", trained, "--data", data / "clips.csv", "--out", tmp_path / "run")
-    card = read_card(model_file(tmp_path / "run"))
+    card = read_card(resolve_model_file(tmp_path / "run"))
     assert (card.lineage.seconds, card.lineage.fps) == pytest.approx((3.6, 5))
     assert list(card.config.classes) == open_dataset(data / "clips.csv").label_space.classes
     cli("predict", tmp_path / "run", "--data", data / "clips.csv", "--split", "test", "--out", tmp_path / "s.npz")

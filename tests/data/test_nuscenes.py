@@ -10,7 +10,7 @@ from road_aar.data.datasets.opening import open_dataset
 from road_aar.data.datasets.published_files import ACTION_SLOT
 from road_aar.models.card import read_card
 from road_aar.scoring.scores import Scores, read_scores
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tests.data.layouts import name_of, write_nuscenes
 from tests.support import SHARED, SMALL, needs_shared, publish
 
@@ -96,7 +96,7 @@ def test_a_taco_model_is_fine_tuned_scored_on_test_and_stretches_any_footage(cli
     ).out
     assert "2 test clips" in text and "Action-slot's code would give" in text
     assert json.loads((out / "metrics.json").read_text())["thresholds"] == {}
-    assert read_card(model_file(out / "runs/tuned-standard-8")).thresholds == {}
+    assert read_card(resolve_model_file(out / "runs/tuned-standard-8")).thresholds == {}
     assert not (out / "submission.zip").exists()
     (tmp_path / "frames").mkdir()
     for number in range(16):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from road_aar.data.discovery import find_clips
-from road_aar.data.readers.base import shown_at
+from road_aar.data.readers.base import frame_positions_at
 from road_aar.data.readers.video import Video
 from road_aar.errors import UserError
 from tests.support import encode
@@ -63,7 +63,7 @@ def test_pixels_that_are_not_square_are_not_distorted(tmp_path):
 def test_a_variable_rate_is_followed(tmp_path):
     stamps = [*range(0, 1000, 25), *range(1000, 5000, 200)]
     video = Video(encode(tmp_path / "a.mp4", numbered(), stamps=stamps))
-    assert numbers(video.read(shown_at(video, np.array([0.5, 1.0, 1.19, 3.0])), SIZE)) == [20, 40, 40, 50]
+    assert numbers(video.read(frame_positions_at(video, np.array([0.5, 1.0, 1.19, 3.0])), SIZE)) == [20, 40, 40, 50]
 
 
 def test_a_recording_may_begin_between_key_frames(tmp_path):

@@ -6,7 +6,7 @@ import torch
 from road_aar.ensemble import distillation
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from road_aar.training.video.batches import Batches
 from tests.support import SMALL, ids_of
 
@@ -22,7 +22,7 @@ def test_the_student_sees_the_views_that_the_teacher_scored(cli, trained, tmp_pa
     )
     words = ["--runs", tmp_path / "runs", "--data", tmp_path / "data", "--precision", "fp32"]
     cli("distill", tmp_path / "one.yaml", *words, "--out", tmp_path / "student", *STUDENT, status=1)  # none is saved
-    teacher = load_model(model_file(trained))
+    teacher = load_model(resolve_model_file(trained))
     for batch in streams[0].stream(range(6), torch.device("cpu")):
         assert batch.targets.teacher == pytest.approx(teacher(batch.frames).activities.sigmoid().detach(), abs=1e-5)
 
@@ -31,7 +31,7 @@ def test_the_student_is_an_ordinary_model_that_has_seen_no_val_clip(cli, finishe
     runs = shutil.copytree(finished / "runs", tmp_path / "runs")
     words = ["distill", "demo", "--runs", runs, "--data", scenes, "--out", tmp_path / "student", *SMALL, *STUDENT]
     assert "20 of the unlabelled clips" in cli(*words, "--unlabelled", scenes).err
-    assert set(read_card(model_file(tmp_path / "student")).lineage.clips) == {
+    assert set(read_card(resolve_model_file(tmp_path / "student")).lineage.clips) == {
         *ids_of(scenes, "train"),
         *ids_of(scenes, "test"),
     }

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from road_aar.events import gen1
+from road_aar.events.gen1_metrics import box_metrics
 from tools.moving_objects import BOX, write_dat
 
 
@@ -26,4 +27,4 @@ def test_a_perfect_detector_scores_one_on_a_box_that_overhangs_the_frame(tmp_pat
     pytest.importorskip("pycocotools")
     samples = recording(tmp_path, [(-60, 100, 110, 50), (270, 200, 90, 90)], np.arange(9), np.arange(9))
     found = np.array([(0, 100, 50, 150, 0, 0.9), (270, 200, 304, 240, 0, 0.8)])
-    assert gen1.box_metrics(samples, [samples[0].boxes], [found])["mAP"] == pytest.approx(1)
+    assert box_metrics(samples, [samples[0].boxes], [found])["mAP"] == pytest.approx(1)

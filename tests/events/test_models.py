@@ -15,9 +15,9 @@ from road_aar.events.batches import Batch
 from road_aar.events.config import CORRUPTIONS, SHIPPED, EventConfig, load_config
 from road_aar.events.evaluation import build_spiking_model
 from road_aar.events.spiking import Spikes
-from road_aar.models.activation_checkpointing import kept_bytes
+from road_aar.models.activation_checkpointing import saved_activation_bytes
 from road_aar.models.card import read_card_as
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tests.events.formats import bin_file
 from tools.moving_objects import write_dataset
 
@@ -60,7 +60,7 @@ def test_activation_checkpointing_keeps_less_and_gives_the_same_gradients_and_st
         torch.manual_seed(0)
         model, frames = build_spiking_model(config), torch.rand(2, 2, 2, *config.size).round()
         model.set_recompute(recompute)
-        kept.append(kept_bytes(model, frames))
+        kept.append(saved_activation_bytes(model, frames))
         batch = Batch(frames, torch.eye(2), [np.array([[10, 20, 90, 70, 1.0]])] * 2)
         model.losses(model(frames), batch)[0].sum().backward()
         results.append(([each.grad for each in model.parameters()], list(model.buffers())))
@@ -72,7 +72,7 @@ def test_a_classifier_learns_and_resumes_exactly(cli, refused, digits, scenes, t
     def train(name, epochs):
         mixed = ["augment.mix=0.5", "augment.drop=0.5", f"train.epochs={epochs}"]
         cli("events", "train", "nmnist_shape", "--data", digits, "--out", tmp_path / name, *SMALL, *mixed)
-        return read_card_as(EventConfig, model_file(tmp_path / name)).digest
+        return read_card_as(EventConfig, resolve_model_file(tmp_path / name)).digest
 
     assert train("parts", 5) != train("whole", 14) == train("parts", 14)
     evaluate = ["events", "evaluate", tmp_path / "whole", "--data", digits, "--json"]

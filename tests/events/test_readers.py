@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from road_aar.errors import UserError
 from road_aar.events.batches import list_samples
 from road_aar.events.config import load_config
-from road_aar.events.gen1 import box_metrics
+from road_aar.events.gen1_metrics import box_metrics
 from road_aar.events.readers import Dat, read_aedat, read_bin
 from road_aar.events.samples import Sample
 from tests.events.formats import aedat2_file, aedat3_file, aedat4_file, bin_file, dat_file

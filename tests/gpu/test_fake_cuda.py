@@ -58,7 +58,7 @@ def test_a_batch_goes_from_augmentation_to_float32_losses_on_the_gpu(name, preci
             features = model.trunk(frames)
             assert torch.nn.functional.linear(masks, masks[0, 0]).element_size() == 2
             prediction = model(frames, features)
-        losses = model.head.losses(prediction, targets, model.own, 0.5)
+        losses = model.head.losses(prediction, targets, model.class_columns, 0.5)
     outputs = prediction.activities, prediction.ego, prediction.attention, *losses
     assert {(each.device, each.dtype) for each in outputs} == {(CUDA, torch.float32)}
 

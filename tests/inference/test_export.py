@@ -40,6 +40,6 @@ def test_an_exported_program_gives_the_scores(cli, trained, scenes, tmp_path):
 
 
 def test_an_export_that_differs_is_not_written(refused, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_program", lambda *_: lambda frames: np.full((1, 64), np.nan))
+    monkeypatch.setattr(export, "_write_program", lambda *_: lambda frames: np.full((1, 64), np.nan))
     assert "was not written" in refused("export", trained, "--out", tmp_path / "m.pt2")
     assert not list(tmp_path.iterdir())

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 import road_aar
 from road_aar.data.discovery import find_clips
-from road_aar.data.readers.base import shown_at
+from road_aar.data.readers.base import frame_positions_at
 from road_aar.data.readers.frame_names import numbered_frames
 from road_aar.data.readers.images import Images
 from road_aar.errors import UserError
@@ -43,7 +43,7 @@ def test_each_awkward_file_shows_and_scores_as_its_reference(recognize, name):
     assert ("s is lost" in messages) == bool(result["lost"]) == is_damaged
     clean, awkward = (find_clips(path, 5)[0].stored_copies[0] for path in paths)
     times = clean.times[:-1][clean.times[:-1] < (9.5 if is_damaged else np.inf)]
-    frames = [source.read(shown_at(source, times), size).astype(int) for source in (clean, awkward)]
+    frames = [source.read(frame_positions_at(source, times), size).astype(int) for source in (clean, awkward)]
     assert np.abs(frames[0] - frames[1]).mean((1, 2, 3)).max() < 3  # of 255: a second compression
 
 

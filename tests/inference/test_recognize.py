@@ -17,7 +17,7 @@ from road_aar.models.card import read_card
 from road_aar.models.saved import load_model, save_model
 from road_aar.scoring.scores import read_scores
 from road_aar.scoring.thresholds import best_f1, choose_thresholds
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tests.support import folder_of, lossless
 
 SIZE = (32, 96)
@@ -88,6 +88,7 @@ def test_neighbouring_segments_join_into_sightings():
     timeline = np.array([[0.6], [0.9], [0.1], [0.2], [0.7]])
     result = Recognition("", ["C1-C2:P"], [(start, start + 2) for start in range(5)], timeline, {"C1-C2:P": 0.5})
     assert result.sightings() == [("C1-C2:P", 0, 3, 0.9), ("C1-C2:P", 4, 6, 0.7)]
+    assert result.sightings("C1-C2:P") == result.sightings() and result.sightings("C1-C2:P+") == []
 
 
 @given(st.integers(0, 1000))
@@ -124,10 +125,10 @@ def test_many_val_clips_give_nearly_the_best_f1_on_new_ones_and_useless_scores_m
 
 def test_thresholds_travel_with_the_model(trained, tmp_path):
     card, thresholds = (
-        read_card(model_file(trained)),
+        read_card(resolve_model_file(trained)),
         dict(zip(CLASSES, np.linspace(0.1, 0.9, 64).tolist(), strict=True)),
     )
-    save_model(load_model(model_file(trained)), tmp_path / "m.safetensors", card.lineage, 1, thresholds)
+    save_model(load_model(resolve_model_file(trained)), tmp_path / "m.safetensors", card.lineage, 1, thresholds)
     assert road_aar.load(tmp_path / "m.safetensors").thresholds == pytest.approx(thresholds)
     assert list(card.thresholds) == list(CLASSES)
 

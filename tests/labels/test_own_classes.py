@@ -14,9 +14,9 @@ from road_aar.labels.atomic_activities import CLASSES
 from road_aar.labels.space import LabelSpace, in_standard_order
 from road_aar.models.saved import load_model
 from road_aar.scoring.scores import read_scores
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from road_aar.training.video.batches import Batches
-from road_aar.training.video.jobs import LabelledClips
+from road_aar.training.video.labelled_clips import LabelledClips
 from tests.support import SMALL
 
 SWAPPED = "classes: [leftward, rightward]\nmirror: {leftward: rightward}\n"
@@ -68,7 +68,9 @@ def test_what_the_label_space_lacks_is_switched_off_with_a_line_each(cli, clips,
     config = load_config("tiny", [*SMALL, "augment.flip=1", "augment.cutout=0"], dataset.settings)
     batches = Batches(LabelledClips.of(dataset, ["train"]), config)
     (batch,) = batches.stream(range(1), torch.device("cpu"))
-    assert np.array_equal(batch.frames[0], batches.clips[batches.own(0)[0]].source((32, 96)).read(range(8), (32, 96)))
+    assert np.array_equal(
+        batch.frames[0], batches.clips[batches.rank_indices(0)[0]].source((32, 96)).read(range(8), (32, 96))
+    )
 
 
 def test_own_branches_go_through_every_command(cli, clips, tmp_path):
@@ -99,7 +101,7 @@ def test_fine_tuning_keeps_what_was_learned_for_the_classes_that_both_have(cli, 
     cli("train", tmp_path / "new", "--data", clips, "--out", tmp_path / "last", "train.lr=0")
 
     def learned(run, name):
-        model = load_model(model_file(tmp_path / run))
+        model = load_model(resolve_model_file(tmp_path / run))
         (column,), (slots, weights) = model.config.labels.columns([name]), model.head.slots()
         return slots[column], slots[-1], weights[column], model.head.bias[column], model.head.key.weight
 

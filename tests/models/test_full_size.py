@@ -38,7 +38,7 @@ def test_no_tensor_of_a_training_step_passes_what_cuda_kernels_can_index(name, t
         masks = torch.empty(clips, length // 4, 32, 96)
         targets = Targets(torch.empty(clips, 64, dtype=torch.bool), torch.empty(clips, dtype=torch.long), masks, masks)
     with Largest() as largest:
-        action_slot_losses(model(frames), targets, model.own, frames=length).totals.sum().backward()
+        action_slot_losses(model(frames), targets, model.class_columns, frames=length).totals.sum().backward()
     assert frames.numel() <= largest.elements < 2**31
 
 

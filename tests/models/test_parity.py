@@ -33,7 +33,7 @@ def test_logits_attention_and_losses_are_the_official_ones(tmp_path):
     activities[0, case["positive_classes"]] = True
     background = torch.from_numpy(formula.background(case["seed"]))[None]
     targets = Targets(activities, torch.tensor([case["ego_class"]]), background, torch.ones_like(background))
-    totals, counts = action_slot_losses(prediction, targets, model.own, frames=16)
+    totals, counts = action_slot_losses(prediction, targets, model.class_columns, frames=16)
     assert dict(zip(TERMS, (totals / counts).tolist(), strict=True)) == pytest.approx(case["losses"], abs=1e-4)
 
 
@@ -78,7 +78,7 @@ def test_internvideo_features_are_the_publishers(tmp_path, name, layouts):
         torch.save(layout(state), tmp_path / "weights.pth")
         settings = [f"input.frames={frames}", f"input.size={size}", f"model.weights={tmp_path / 'weights.pth'}"]
         model = InitialModels().of(Job(load_config(name, [*settings, "model.train_blocks=0"]), RunFolder(tmp_path)))
-        tokens = model.trunk.in_passes(torch.from_numpy(formula.clip(*case["clip"], case["seed"]))[None])
+        tokens = model.trunk.forward_in_chunks(torch.from_numpy(formula.clip(*case["clip"], case["seed"]))[None])
         grid = tokens[0, -math.prod(case["grid"][:3]) :].view(case["grid"])
         assert grid[0, 0, 0, :32].tolist() == pytest.approx(case["features_t0_y0_x0"], abs=1e-3)
         assert grid[5, 3, 7, :32].tolist() == pytest.approx(case["features_t5_y3_x7"], abs=1e-3)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from road_aar.config.loading import load_config
-from road_aar.models.batch_norm_folding import folded
+from road_aar.models.batch_norm_folding import fold_batch_norm
 from road_aar.models.build import build_model
 from road_aar.models.official import read_official
 from road_aar.runtime.peak_memory import PeakMemory
@@ -28,7 +28,7 @@ def test_folding_removes_batch_norm_and_keeps_the_function(name, left):
             tensor.data.uniform_(0.3, 0.9)
     whole, frames = nn.Sequential(model.trunk, model.tail), torch.randint(256, (2, 8, 32, 96, 3), dtype=torch.uint8)
     before = whole(frames)
-    lean = folded(whole, model.backbone)
+    lean = fold_batch_norm(whole, model.backbone)
     torch.testing.assert_close(lean(frames), before, atol=1e-4, rtol=1e-4)
     assert torch.equal(whole(frames), before)
     assert left is None or sum(hasattr(module, "running_var") for module in lean.modules()) == left

@@ -9,7 +9,7 @@ from safetensors import safe_open
 
 from road_aar.config.video import AugmentConfig
 from road_aar.models.saved import load_model
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tests.support import SMALL_X3D
 
 
@@ -23,7 +23,7 @@ class Trap:
 
 @pytest.fixture
 def model(trained, tmp_path):
-    return shutil.copy(model_file(trained), tmp_path / "model.safetensors")
+    return shutil.copy(resolve_model_file(trained), tmp_path / "model.safetensors")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from road_aar.labels.atomic_activities import CLASSES
-from road_aar.scoring.bootstrap import weighted_precisions
+from road_aar.scoring.bootstrap import weighted_average_precisions
 from road_aar.scoring.metrics import mean_average_precision
 from tests.support import SHARED, ids_of, needs_shared
 
@@ -124,7 +124,7 @@ def test_average_precision_is_scikit_learns_with_ties_and_weights(seed, clips, l
     rng = np.random.default_rng(seed)
     truth, scores = rng.random((clips, 3)) < 0.4, rng.integers(levels, size=(clips, 3)) / levels
     weights = rng.integers(3, size=(2, clips))
-    for (row, column), value in np.ndenumerate(weighted_precisions(truth, scores, weights)):
+    for (row, column), value in np.ndenumerate(weighted_average_precisions(truth, scores, weights)):
         if (weights[row] * truth[:, column]).any():
             expected = average_precision_score(truth[:, column], scores[:, column], sample_weight=weights[row])
             assert value == pytest.approx(expected)
@@ -135,5 +135,5 @@ def test_average_precision_is_scikit_learns_with_ties_and_weights(seed, clips, l
 def test_each_of_many_resamples_has_the_precision_that_it_has_alone():
     rng = np.random.default_rng(0)
     truth, scores, weights = rng.random((40, 3)) < 0.2, rng.random((40, 3)), rng.integers(3, size=(150, 40))
-    alone = np.concatenate([weighted_precisions(truth, scores, row[None]) for row in weights])
-    np.testing.assert_allclose(weighted_precisions(truth, scores, weights), alone)
+    alone = np.concatenate([weighted_average_precisions(truth, scores, row[None]) for row in weights])
+    np.testing.assert_allclose(weighted_average_precisions(truth, scores, weights), alone)

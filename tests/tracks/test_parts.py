@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import road_aar
 from road_aar.inference.recognition import Agent, Box, Recognition
 from road_aar.models.backbones.track_features import pair_features
-from road_aar.simulation.detecting import observe
+from road_aar.simulation.detector_noise import observe
 from road_aar.simulation.traffic import Ranges, random_world
 from road_aar.tracks import detector
 from road_aar.tracks.camera_motion import camera_motion
@@ -47,7 +47,7 @@ def test_without_a_network_the_message_names_the_files_and_their_place():
 def test_a_rider_and_a_bicycle_are_one_two_wheeler():
     boxes = torch.tensor([[10.0, 30, 40, 50], [18, 10, 32, 42], [70, 10, 80, 42]])
     kinds = torch.tensor([TWO_WHEELER, PEDESTRIAN, PEDESTRIAN])
-    table = detector._table(np.zeros((60, 100, 3), np.uint8), boxes, torch.tensor([0.9, 0.8, 0.7]), kinds)
+    table = detector._detection_table(np.zeros((60, 100, 3), np.uint8), boxes, torch.tensor([0.9, 0.8, 0.7]), kinds)
     assert table[:, [KIND, HEIGHT]] == pytest.approx(np.array([[TWO_WHEELER, 0.4], [PEDESTRIAN, 0.32]]))
 
 
@@ -99,7 +99,9 @@ def test_a_vehicles_route_is_the_turn_that_it_makes_and_plain_roads_have_none(se
 
 def test_a_van_that_is_half_car_and_half_truck_is_surely_a_vehicle():
     logits = torch.tensor([0.45, 0.1, 0.45]).log()
-    assert detector._by_kind(logits, {0: CAR, 1: -1, 2: CAR}).softmax(0).tolist() == pytest.approx([0.9, 0.1, 0])
+    assert detector._merge_logits_by_kind(logits, {0: CAR, 1: -1, 2: CAR}).softmax(0).tolist() == pytest.approx(
+        [0.9, 0.1, 0]
+    )
 
 
 def test_folding_the_detectors_batch_norm_keeps_its_output():

@@ -8,7 +8,7 @@ import pytest
 
 import road_aar
 from road_aar.report.crossroads import COLOURS
-from road_aar.storage.run_folder import BUILT_IN_MODELS
+from road_aar.storage.model_locations import BUILT_IN_MODELS
 from tests.support import SMALL, encode, lossless
 from tests.tracks.painting import RED, box, crossing_car, paint, walker
 from tools.tracks_picture import write_scene
@@ -152,3 +152,8 @@ def test_it_is_fused_with_a_pixel_model_and_names_the_agents_there(cli, scenes, 
     (sighting,) = result.sightings(["C1-C4:P"], 0.3)
     assert len(result.agents(sighting)) == 1
     assert BUILT_IN_MODELS["tracks"].read_bytes() == before and len(before) < 5e6
+
+
+def test_a_missing_file_of_tracks_is_named(model, tmp_path):
+    with pytest.raises(road_aar.UserError, match=r"absent\.txt"):
+        model.score(paint([], seconds=1), tracks=tmp_path / "absent.txt")

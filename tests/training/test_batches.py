@@ -6,7 +6,7 @@ from road_aar.config.loading import load_config
 from road_aar.data.clips import Clip
 from road_aar.data.datasets.base import Labels
 from road_aar.training.video.batches import Batches
-from road_aar.training.video.jobs import LabelledClips
+from road_aar.training.video.labelled_clips import LabelledClips
 
 CPU = torch.device("cpu")
 

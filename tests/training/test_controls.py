@@ -17,7 +17,7 @@ from road_aar.storage.files import write_bytes
 from road_aar.storage.run_folder import RunFolder
 from road_aar.training import loop
 from road_aar.training.learner import Learner
-from road_aar.training.order import Order, balanced_shares
+from road_aar.training.order import BatchOrder, balanced_shares
 from road_aar.training.video import validation
 from tests.support import SMALL, documented_file, edit_json, folder_of, ids_of, weights_digest, weights_of
 
@@ -154,12 +154,12 @@ def test_the_best_model_follows_new_val_labels(cli, train, data, tmp_path):
 
 def test_balanced_sampling_draws_each_class_equally_and_augments_repeats_apart():
     classes = np.repeat([0, 1, 2], [180, 15, 5])
-    order = Order(
+    order = BatchOrder(
         list(map(str, classes)), LoopConfig(batch_size=200), balanced_shares(np.eye(3, dtype=bool)[classes, :2])
     )
     drawn = np.concatenate([order.indices(epoch) for epoch in range(30)])
     assert np.bincount(classes[drawn]) / len(drawn) == pytest.approx([1 / 3] * 3, abs=0.02)
-    assert len(set(order.own_draws(0))) == 200 > len(set(order.own(0)))
+    assert len(set(order.rank_draws(0))) == 200 > len(set(order.rank_indices(0)))
 
 
 @given(arrays(bool, st.tuples(st.integers(1, 20), st.integers(1, 6))))

@@ -8,7 +8,7 @@ import road_aar
 from road_aar.models.card import read_card
 from road_aar.models.saved import load_model
 from road_aar.scoring.scores import read_scores
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from tests.support import SMALL, SMALL_X3D, parity_case, weights_of
 
 
@@ -16,11 +16,11 @@ def test_classes_are_matched_by_name(cli, trained, scenes, tmp_path):
     """With nothing learned, a branch's outputs are the same classes' of the model that it starts from."""
     branch = "model.branch=[C4-C3:P+, Z2-Z1:K]"
     cli("train", trained, "--data", scenes, "--out", tmp_path / "run", branch, "train.lr=0", "model.train_blocks=0")
-    old, new = load_model(model_file(trained)), load_model(model_file(tmp_path / "run"))
+    old, new = load_model(resolve_model_file(trained)), load_model(resolve_model_file(tmp_path / "run"))
     new.head.token_norm, new.head.ego_norm = old.head.token_norm, old.head.ego_norm  # their statistics moved on
     frames = torch.randint(0, 256, (1, 8, 32, 96, 3), dtype=torch.uint8)
     assert new.config.classes == ("Z2-Z1:K", "C4-C3:P+")
-    assert torch.equal(new(frames).activities[:, new.own], old(frames).activities[:, [27, 63]])
+    assert torch.equal(new(frames).activities[:, new.class_columns], old(frames).activities[:, [27, 63]])
 
 
 def test_another_architecture_is_named(refused, trained, scenes, tmp_path):
@@ -33,7 +33,7 @@ def test_training_on_val_marks_the_model_and_its_descendants(cli, scenes, tmp_pa
     assert "20 clips" in messages
     assert "(not held out)" in messages
     cli("train", tmp_path / "a", "--data", scenes, "--out", tmp_path / "b", "input.frames=4")
-    assert read_card(model_file(tmp_path / "b")).lineage.splits == ["train", "val"]
+    assert read_card(resolve_model_file(tmp_path / "b")).lineage.splits == ["train", "val"]
     for split, held_out in (("val", False), ("test", True)):
         cli("predict", tmp_path / "b", "--data", scenes, "--split", split, "--out", tmp_path / "s.npz")
         assert read_scores(tmp_path / "s.npz").about["held_out"] is held_out

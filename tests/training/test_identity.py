@@ -16,7 +16,8 @@ from road_aar.models.card import read_card
 from road_aar.models.weight_files import read_checkpoint
 from road_aar.scoring.scores import read_scores
 from road_aar.storage.fingerprints import file_fingerprint
-from road_aar.storage.run_folder import RunFolder, model_file
+from road_aar.storage.model_locations import resolve_model_file
+from road_aar.storage.run_folder import RunFolder
 from tests.support import SMALL, SMALL_X3D, edit_json, encode, folder_of, frames_of, ids_of, moving
 
 
@@ -80,7 +81,7 @@ def test_changed_val_labels_give_what_a_fresh_run_gives(cli, finished, data, tmp
     assert (old / "metrics.json").read_text() == (new / "metrics.json").read_text()
     runs = [out / "runs/tiny-standard-8" for out in (old, new, finished)]
     assert RunFolder(runs[0]).history() == RunFolder(runs[1]).history() != RunFolder(runs[2]).history()
-    assert read_card(model_file(runs[0])).thresholds == read_card(model_file(runs[1])).thresholds
+    assert read_card(resolve_model_file(runs[0])).thresholds == read_card(resolve_model_file(runs[1])).thresholds
 
 
 def test_held_out_goes_by_content_and_a_shared_model_holds_no_path(cli, trained, tmp_path):

@@ -6,7 +6,7 @@ from torch import nn
 
 from road_aar.config.video import TrainConfig
 from road_aar.training.muon import Muon, orthogonalised
-from road_aar.training.optimizers import build_optimisers
+from road_aar.training.optimizers import build_optimizers
 
 
 @given(st.integers(2, 20), st.integers(2, 20), st.floats(1e-3, 1e3))
@@ -23,13 +23,13 @@ def test_steps_follow_torchs_muon():
     torch.manual_seed(0)
     start = torch.randn(8, 24)
     ours, theirs = nn.Parameter(start.clone()), nn.Parameter(start.clone())
-    optimisers = (
+    optimizers = (
         Muon([{"params": [ours], "lr": 0.1}], weight_decay=0.2),
         torch.optim.Muon([theirs], lr=0.1, weight_decay=0.2, adjust_lr_fn="match_rms_adamw"),
     )
     for _ in range(3):
         ours.grad = theirs.grad = torch.randn(8, 24)
-        for optimiser in optimisers:
+        for optimiser in optimizers:
             optimiser.step()
     assert (ours - start).abs().max() > 0.1
     assert ours.detach() == pytest.approx(theirs.detach(), abs=0.01)  # torch's rounds to bfloat16
@@ -38,6 +38,6 @@ def test_steps_follow_torchs_muon():
 @pytest.mark.parametrize(("pretrained", "matrices"), [(True, 1), (False, 2)])
 def test_muon_leaves_pretrained_weights_to_adamw(pretrained, matrices):
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Linear(4, 4))
-    optimisers = build_optimisers(model, TrainConfig(muon=True), model[0], pretrained=pretrained)
-    counts = {name: sum(len(group["params"]) for group in each.param_groups) for name, each in optimisers.items()}
+    optimizers = build_optimizers(model, TrainConfig(muon=True), model[0], pretrained=pretrained)
+    counts = {name: sum(len(group["params"]) for group in each.param_groups) for name, each in optimizers.items()}
     assert counts == {"muon": matrices, "adamw": 4 - matrices}

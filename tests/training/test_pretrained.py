@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from road_aar.models.saved import load_model
-from road_aar.storage.run_folder import model_file
+from road_aar.storage.model_locations import resolve_model_file
 from road_aar.training.video.calibration import calibrate
 from tests.support import SMALL_X3D
 
@@ -53,7 +53,7 @@ def test_drifting_statistics_are_a_setting(cli, train, kinetics_file, tmp_path):
 def test_weights_that_cannot_be_had_are_an_error_and_the_fix_works(cli, refused, train, kinetics_file, tmp_path):
     assert "model.weights=FILE" in refused(*train("a"))
     cli(*train("a", f"model.weights={kinetics_file}"))
-    assert model_file(tmp_path / "a").exists()
+    assert resolve_model_file(tmp_path / "a").exists()
 
 
 @pytest.mark.parametrize("value", [None, torch.zeros(3)])

@@ -12,7 +12,7 @@ import numpy as np
 
 from road_aar.config.loading import DataSettings
 from road_aar.data.clips import Clip, footage_of
-from road_aar.data.datasets.published_results import Published
+from road_aar.data.datasets.published_results import PublishedResults
 from road_aar.errors import UserError, listing
 from road_aar.labels.space import TACO_LABELS, LabelSpace
 from road_aar.storage.footage import Footage
@@ -121,7 +121,7 @@ class Dataset(ABC):
         """
         return {}
 
-    def published_results(self, split: str) -> Published | None:
+    def published_results(self, split: str) -> PublishedResults | None:
         """Return the results that papers report on exactly this split, or None if there are none to compare with."""
         return None
 
@@ -163,6 +163,8 @@ class Dataset(ABC):
         Missing clips raise `UserError`. With `skip_missing` they cause one warning instead, unless all are missing.
         """
         listed = self.listed(split)
+        if not listed:
+            raise UserError(f"The {split} split of {self.root} lists no clips.")
         missing = [clip for clip in listed if not clip.copies]
         if len(missing) == len(listed):
             raise UserError(

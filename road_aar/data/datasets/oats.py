@@ -10,7 +10,7 @@ import numpy as np
 
 from road_aar.data.clips import SegmentedClip
 from road_aar.data.datasets.base import LabelFile, Labels, TrainTestDataset
-from road_aar.data.datasets.published_results import Published, on_oats
+from road_aar.data.datasets.published_results import PublishedResults, on_oats
 from road_aar.data.readers.base import Source
 from road_aar.data.readers.images import Images
 from road_aar.errors import UserError, listing, suggestion
@@ -88,7 +88,7 @@ class OatsDataset(TrainTestDataset):
             raise UserError(f"--fold cannot be {fold}. {suggestion(fold, FOLDS)}")
         self.fold, self.splits_folder = fold, splits_folder or root / "splits"
 
-    def published_results(self, split: str) -> Published | None:
+    def published_results(self, split: str) -> PublishedResults | None:
         return on_oats(self.fold) if split == "test" else None
 
     def ids(self, split: str) -> list[str]:

@@ -15,7 +15,7 @@ class PublishedResult(NamedTuple):
     source: str
 
 
-class Published(NamedTuple):
+class PublishedResults(NamedTuple):
     """The published results on one split, with a note on how comparable they are."""
 
     results: list[PublishedResult]
@@ -27,7 +27,7 @@ def _result(method: str, source: str, *values: float) -> PublishedResult:
     return PublishedResult(method, dict(zip(_KEYS, values, strict=False)), source)
 
 
-TACO_TEST = Published(
+TACO_TEST = PublishedResults(
     [
         _result("First-place ensemble", FIRST_PLACE_PAPER, 0.69, 0.70, 0.60, 0.63, 0.80, 0.74, 0.62),
         _result("Action-slot", ACTION_SLOT_PAPER, 0.544, 0.48, 0.41, 0.49, 0.70, 0.62, 0.53),
@@ -36,10 +36,10 @@ TACO_TEST = Published(
     ],
     "The published models trained on train and val, and were scored before the 2026 labels were released.",
 )
-TACO_VAL = Published([], "The papers report TACO's test split only. `--split test --labels 2026` scores that.")
+TACO_VAL = PublishedResults([], "The papers report TACO's test split only. `--split test --labels 2026` scores that.")
 
 
-def on_oats(fold: str | None) -> Published:
+def on_oats(fold: str | None) -> PublishedResults:
     """Return the published results on one OATS fold, or on the mean of the three folds if `fold` is None.
 
     Only Action-slot has a figure for each fold. The other methods always show their mean.
@@ -47,7 +47,7 @@ def on_oats(fold: str | None) -> Published:
     action_slot = {"s1": 0.481, "s2": 0.477, "s3": 0.488, None: 0.482}[fold]
     others = {"CSN": 0.448, "X3D, pooled": 0.314}
     suffix = ", mean of the folds" if fold else ""
-    return Published(
+    return PublishedResults(
         [
             _result("Action-slot", ACTION_SLOT_PAPER, action_slot),
             *(_result(method + suffix, ACTION_SLOT_PAPER, value) for method, value in others.items()),

@@ -9,7 +9,7 @@ from road_aar.data.clips import Clip, clip_folder
 from road_aar.data.datasets import taco_files
 from road_aar.data.datasets.base import SYNTHETIC_MARKER, Dataset, LabelFile, Labels
 from road_aar.data.datasets.published_files import ACTION_SLOT, TACO_LABEL_RELEASES, fetch, is_published, sha256
-from road_aar.data.datasets.published_results import TACO_TEST, TACO_VAL, Published
+from road_aar.data.datasets.published_results import TACO_TEST, TACO_VAL, PublishedResults
 from road_aar.data.readers.base import FPS
 from road_aar.errors import UserError, suggestion
 from road_aar.storage.files import read_record
@@ -74,7 +74,7 @@ class TacoDataset(Dataset):
     def clip(self, clip_id: str) -> Clip:
         return Clip(clip_id, clip_folder(self.root, clip_id), self._fps)
 
-    def published_results(self, split: str) -> Published | None:
+    def published_results(self, split: str) -> PublishedResults | None:
         """Return the papers' results for the split, or None unless it is TACO's official val or test split."""
         if not (self.has_published_ids and is_published(self.split_file(taco_files.ids_name(split)))):
             return None

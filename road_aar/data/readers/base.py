@@ -112,7 +112,7 @@ class Source(ABC):
         """Return a short hash of the content, which stays the same when the files are copied or moved."""
 
 
-def shown_at(source: Source, times: np.ndarray) -> np.ndarray:
+def frame_positions_at(source: Source, times: np.ndarray) -> np.ndarray:
     """Return the position of the source's frame that is on screen at each of `times`, in seconds."""
     return positions_at(source.times, times)
 

@@ -74,7 +74,7 @@ class TimmImage(Backbone):
             tensors = convert_keys(tensors, network)
         classifier = self.pretrained_config.get("classifier") or ()
         classifier = (classifier,) if isinstance(classifier, str) else tuple(classifier)
-        load_exactly(network, tensors, path, spare=(*classifier, *self.unused_prefixes))
+        load_exactly(network, tensors, path, unused_prefixes=(*classifier, *self.unused_prefixes))
 
 
 def _create_network(name: str, size: tuple[int, int]) -> Any:

@@ -18,6 +18,7 @@ from road_aar.models.backbones.track_features import (
     pair_features,
     step_features,
 )
+from road_aar.runtime import devices
 from road_aar.tracks.detections import COLUMNS, SCORE
 from road_aar.tracks.detector import DEFAULT_DETECTOR, load_detector
 from road_aar.tracks.from_frames import tracks_in
@@ -104,7 +105,7 @@ class TrackEncoder(nn.Module):
         if self.training:
             sides = self._encode(flat_tables)[:, :, None]
         else:
-            with torch.autocast("cuda" if tables.is_cuda else "cpu", enabled=False):  # float32 costs little here
+            with torch.autocast(devices.autocast_device_type(tables), enabled=False):  # float32 costs little here
                 sides = torch.stack([self._encode(flat_tables), self._encode(mirrored(flat_tables))], 2)
         return sides.unflatten(0, tables.shape[:2]).transpose(1, 2)
 
@@ -120,7 +121,7 @@ class TrackEncoder(nn.Module):
         tokens = self.summary(torch.cat([local.flatten(2), local.amax(2), steps[:, :, 0], steps[:, :, -1], mean], 2))
         tokens = torch.cat([self.camera((4 * camera).asinh().flatten(1))[:, None], tokens], 1)
         tokens = tokens + self.mix(tokens)
-        with torch.autocast("cuda" if tables.is_cuda else "cpu", enabled=False):
+        with torch.autocast(devices.autocast_device_type(tables), enabled=False):
             pairs = pair_features(boxes, camera)
         # A track attends to the other tracks, and to the camera's token, which comes first.
         is_other = is_track[:, None] & ~torch.eye(boxes.shape[1], dtype=torch.bool, device=boxes.device)

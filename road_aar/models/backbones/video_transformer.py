@@ -57,7 +57,7 @@ class VideoTransformer(Backbone):
         for name, tensor in read_checkpoint(path).items():
             name = name.removeprefix("backbone.").removeprefix("encoder.")
             tensors[re.sub(r"(\.ls[12])\.weight$", r"\1.gamma", name)] = tensor
-        load_exactly(self.stages, tensors, path, rename=_published_name, spare=self.unused_prefixes)
+        load_exactly(self.stages, tensors, path, rename=_published_name, unused_prefixes=self.unused_prefixes)
 
 
 def _published_name(name: str) -> str:

@@ -19,6 +19,7 @@ from road_aar.config.hub_backbones import ARCHITECTURE_KEYS, checkpoint_file
 from road_aar.models.backbones.base import Shape
 from road_aar.models.backbones.video_transformer import Patches, VideoTransformer
 from road_aar.models.weight_files import load_exactly, read_checkpoint
+from road_aar.runtime import devices
 from road_aar.storage.files import user_path
 from road_aar.storage.hub import hub_file
 
@@ -65,7 +66,7 @@ class VJEPA2(VideoTransformer):
         """
         tensors = read_checkpoint(path / _WEIGHTS if path.is_dir() else path)
         tensors = {name.removeprefix("vjepa2."): tensor for name, tensor in tensors.items()}
-        load_exactly(self.stages, tensors, path, rename=_published_name, spare=self.unused_prefixes)
+        load_exactly(self.stages, tensors, path, rename=_published_name, unused_prefixes=self.unused_prefixes)
 
 
 def _published_name(name: str) -> str:
@@ -125,5 +126,5 @@ class _LastBlock(_Block):
 
         Under autocast, the result is cast to half precision, which halves the size of the feature cache.
         """
-        tokens, device = self.layernorm(super().forward(tokens)), "cuda" if tokens.is_cuda else "cpu"
+        tokens, device = self.layernorm(super().forward(tokens)), devices.autocast_device_type(tokens)
         return tokens.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tokens

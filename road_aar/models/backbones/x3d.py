@@ -102,4 +102,6 @@ class X3D(Backbone):
 
     def load_published(self, path: Path) -> None:
         """Load a pytorchvideo X3D checkpoint into the stages, ignoring its classifier."""
-        load_exactly(self.stages, read_checkpoint(path), path, rename="blocks.{}".format, spare=("blocks.5.",))
+        load_exactly(
+            self.stages, read_checkpoint(path), path, rename="blocks.{}".format, unused_prefixes=("blocks.5.",)
+        )

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from road_aar.models.convolutions.kernels import Kernel, kernels_for
 from road_aar.models.convolutions.timing import fastest
+from road_aar.runtime import devices
 
 # A layer with fewer elements than this in its input and its output uses the first kernel without timing.
 _WORTH_TIMING = 2**19
@@ -58,7 +59,7 @@ class TunedConv3d(nn.Conv3d):
     @staticmethod
     def dtype_for(video: Tensor) -> torch.dtype:
         """Return the dtype that a convolution of `video` computes in: autocast's if it is on, or else the input's."""
-        device = "cuda" if video.is_cuda else "cpu"
+        device = devices.autocast_device_type(video)
         return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else video.dtype
 
     def _trial(self, kernel: Kernel, video: Tensor, learning: bool) -> list[Tensor]:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from road_aar.config.registry import register
 from road_aar.config.video import Config
 from road_aar.models.heads.base import Head, Prediction
+from road_aar.runtime import devices
 
 
 @register("head", "pooled")
@@ -21,7 +22,7 @@ class PooledHead(Head):
         """Average the features, (B, C, ...), over all trailing axes, and return a prediction with logits, (B, K)."""
         pooled = features.movedim(1, -1).flatten(1, -2).mean(1, dtype=torch.float32)
         # Logits in half precision would cause ties among the scores.
-        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+        with torch.autocast(devices.autocast_device_type(features), enabled=False):
             return Prediction(self.output(self.dropout(pooled)))
 
     def row_names(self) -> dict[str, list[str]]:

@@ -15,6 +15,7 @@ from road_aar.config.video import Config
 from road_aar.models.heads.base import Head, Prediction
 from road_aar.models.heads.slot_tables import FactorisedSlots, FixedSlots, uniform_weights
 from road_aar.models.losses import TERMS, Losses, action_slot_losses
+from road_aar.runtime import devices
 
 _EGO_WIDTH = 128
 _OCTAVES = 4
@@ -75,7 +76,7 @@ class SlotHead(Head):
         if self.config.labels.ego_classes:
             pooled = self.ego_norm(features).movedim(1, -1).mean((1, 2, 3), dtype=torch.float32)
         # The rest is cheap, and rounding it to half precision would cause ties among the scores.
-        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+        with torch.autocast(devices.autocast_device_type(features), enabled=False):
             activities, attention = self._attend(tokens.float())
             ego = None if pooled is None else self.ego_out(self.dropout(self.ego_in(pooled)).relu())
         return Prediction(activities, ego, attention.unflatten(2, features.shape[2:]))

@@ -14,6 +14,7 @@ from road_aar.config.video import Config
 from road_aar.errors import UserError
 from road_aar.labels.factors import slot_parts
 from road_aar.models.heads.base import Head, Prediction
+from road_aar.runtime import devices
 
 _PADDING_LOG_PROB = -30.0  # the log probability of every class for a track that is only padding
 
@@ -46,7 +47,7 @@ class TrackHead(Head):
         original and mirrored sides. A clip's probability for a class is the maximum over its tracks, averaged over
         the thresholds, and its logit is then calibrated.
         """
-        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+        with torch.autocast(devices.autocast_device_type(features), enabled=False):
             is_track, tokens = features[:, 0, :, 0] > 0, features[:, 1:].movedim(1, -1).float()
             weights, mirror = self.factors @ self.part_weights + self.own_weights, self.config.labels.mirror_columns
             logits, *mirrored = F.linear(tokens, weights, self.bias).unbind(2)

@@ -20,9 +20,9 @@ from road_aar.data.windows import evenly_spread, windows
 from road_aar.runtime import distributed
 from road_aar.runtime.devices import upload
 from road_aar.runtime.prefetching import load_ahead
-from road_aar.training.order import Order, balanced_shares
+from road_aar.training.order import BatchOrder, balanced_shares
 from road_aar.training.video.feature_cache import FeatureCache, Window
-from road_aar.training.video.jobs import LabelledClips
+from road_aar.training.video.labelled_clips import LabelledClips
 
 _WINDOW_STREAM = 1  # this part of the seed keeps the choice of windows independent of the sample order
 _MAX_IN_MEMORY_BYTES = 2 * 2**30  # a dataset that decodes to less than this stays in memory
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
         return parts
 
 
-class Batches(Order):
+class Batches(BatchOrder):
     """The data loader of a video run, which produces this rank's share of the batch for any step."""
 
     def __init__(self, training: LabelledClips, config: Config) -> None:
@@ -67,8 +67,8 @@ class Batches(Order):
 
         def read(step: int) -> tuple[list[Window], Tensor | list[Tensor | None], list[Tensor]]:
             """Load one step's windows, their frames or cached features, and their target tensors, on the CPU."""
-            epoch, indices = step // self.steps_per_epoch, self.own(step)
-            clip_windows = [self._window(epoch, draw) for draw in self.own_draws(step)]
+            epoch, indices = step // self.steps_per_epoch, self.rank_indices(step)
+            clip_windows = [self._window(epoch, draw) for draw in self.rank_draws(step)]
             inputs = (
                 cache.read(clip_windows)
                 if cache and self.is_cacheable(epoch)
@@ -196,7 +196,7 @@ class Batches(Order):
         known = known[..., None, None].expand_as(background).float()
         targets = Targets(activities, ego, background / 255, known, labelled=labelled)
         if teaching := self.training.teaching:
-            scores = teaching.scores[self._view(step // self.steps_per_epoch), self.own(step)]
+            scores = teaching.scores[self._view(step // self.steps_per_epoch), self.rank_indices(step)]
             targets.teacher = upload(scores, activities.device)
         return targets
 
@@ -204,6 +204,6 @@ class Batches(Order):
         """Augment each clip's frames and targets in place, unless the step's epoch has no augmentation."""
         epoch = step // self.steps_per_epoch
         if self._augments(epoch):
-            for row, (draw, window) in enumerate(zip(self.own_draws(step), clip_windows, strict=True)):
+            for row, (draw, window) in enumerate(zip(self.rank_draws(step), clip_windows, strict=True)):
                 relative_times = np.array(window.positions) / len(self._sources[draw % len(self.clips)])
                 self.policy.augment(frames, targets, row, relative_times, self._augmentation_key(epoch, draw))

@@ -38,7 +38,7 @@ def load_calibrated_trunk(model: VideoModel, clips: Sequence[Clip], runs: Path) 
         """Return the contents of the calibrated trunk's file. If it is missing, calibrate and write it first."""
         with FileLock(runs / f".{path.stem}.lock"):
             if not path.exists():
-                with devices.autocast("fp32", model.own.device):
+                with devices.autocast("fp32", model.class_columns.device):
                     calibrate(model.trunk, middle_windows(sample, model, "calibrating the trunk"))
                 write_bytes(path, safetensors.torch.save(plain_tensors(model.trunk)))
         return path.read_bytes()
@@ -63,7 +63,7 @@ def middle_windows(clips: Sequence[Clip], model: VideoModel, description: str) -
     with progress(description, len(clips), "clip") as bar:
         for source in (clip.source(*input_config.frame_format) for clip in clips):
             frames = source.read(windows(len(source), input_config.window, "middle")[0], input_config.read_size)
-            yield torch.from_numpy(frames)[None].to(model.own.device)
+            yield torch.from_numpy(frames)[None].to(model.class_columns.device)
             bar.update()
 
 

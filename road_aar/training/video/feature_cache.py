@@ -24,7 +24,7 @@ from road_aar.config.video import Config
 from road_aar.data.clips import Clip
 from road_aar.errors import UserError
 from road_aar.inference.engine import windows_per_pass
-from road_aar.models.batch_norm_folding import folded
+from road_aar.models.batch_norm_folding import fold_batch_norm
 from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices, distributed
 from road_aar.runtime.prefetching import load_ahead
@@ -56,10 +56,10 @@ class FeatureCache:
     """A disk cache of the features that `model`'s fixed trunk gives for windows. `model` is on this rank's device."""
 
     def __init__(self, model: VideoModel, precision: str) -> None:
-        self.input, self.precision, self.device = model.config.input, precision, model.own.device
+        self.input, self.precision, self.device = model.config.input, precision, model.class_columns.device
         self.folder = cache_root(model.config) / fingerprint(_VERSION, model.trunk_key(), precision)
         self.window_bytes = 1  # `fill` sets this to the size of one window's features
-        self._trunk = folded(model.trunk, model.backbone)
+        self._trunk = fold_batch_norm(model.trunk, model.backbone)
         self._footage: dict[str, str] = {}  # a fingerprint of each clip's frames, by its id
 
     def fill(self, windows: Sequence[Window]) -> None:
@@ -77,7 +77,7 @@ class FeatureCache:
             distributed.on_main(lock_folder)
             self.window_bytes, missing = distributed.on_main(lambda: self._plan(windows))
             rank_windows = [windows[index] for index in missing[distributed.rank() :: distributed.count()]]
-            distributed.on_each(lambda: self._store(rank_windows))
+            distributed.gather_from_ranks(lambda: self._store(rank_windows))
 
     def read(self, windows: Sequence[Window]) -> list[Tensor | None]:
         """Load each window's cached features onto the CPU, with a batch axis of 1.
@@ -140,7 +140,7 @@ class FeatureCache:
     def _compute(self, windows: Sequence[Window], frames: Tensor) -> Tensor:
         """Run the trunk on the windows' `frames`, cache each window's features, and return the features."""
         with devices.autocast(self.precision, self.device):
-            features = self._trunk.in_passes(frames.to(self.device, non_blocking=True))
+            features = self._trunk.forward_in_chunks(frames.to(self.device, non_blocking=True))
         for window, window_features in zip(windows, features.cpu().split(1), strict=True):
             _write_features(self._path(window), window_features)
         return features

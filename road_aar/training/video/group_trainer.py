@@ -15,7 +15,8 @@ from road_aar.training.video.batches import Batches
 from road_aar.training.video.calibration import load_calibrated_trunk
 from road_aar.training.video.feature_cache import FeatureCache
 from road_aar.training.video.initial_weights import InitialModels
-from road_aar.training.video.jobs import Job, LabelledClips
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips
 from road_aar.training.video.learner import SharedTrunk, VideoLearner
 from road_aar.training.video.validation import middle_windows_of, validated
 
@@ -42,7 +43,7 @@ def train_together(jobs: Sequence[Job], training: LabelledClips, val: LabelledCl
             learner.trunk = first.trunk or SharedTrunk(learner.model)
         learners.append(learner)
     del initial_models  # it holds a copy of a backbone
-    if "background" in learners[0].terms:
+    if "background" in learners[0].loss_weights:
         _log_missing_masks(training, jobs[0].config.input.read_size)
     # A cache serves one trunk. A group has several only if a resumed run's trunk was calibrated on other hardware.
     uses_cache = jobs[0].config.caches_features and len(first_with_trunk) == 1

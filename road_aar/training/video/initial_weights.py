@@ -75,7 +75,7 @@ def _load_backbone(backbone: Backbone, job: Job) -> None:
     weights = job.config.model.weights
     if saved := job.backbone_model:
         tensors = read_weights(saved, read_card(saved))
-        load_exactly(backbone.stages, tensors, saved, rename="backbone.{}".format, spare=("neck.", "head."))
+        load_exactly(backbone.stages, tensors, saved, rename="backbone.{}".format, unused_prefixes=("neck.", "head."))
     elif weights != "random":
         backbone.load_published(backbone.published_weights() if weights == "pretrained" else user_path(weights))
 

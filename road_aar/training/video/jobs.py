@@ -1,112 +1,24 @@
-"""A video model's training job, and the labelled clips that it trains on. This module does not import torch."""
+"""A video model's training job: its inputs, its lineage and when it stops. This module does not import torch."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from road_aar.config.video import Config
-from road_aar.data.audit import require_disjoint
-from road_aar.data.clips import Clip, fingerprints_of, footage_of, on_disk, source_sizes
-from road_aar.data.datasets.base import Dataset, Labels
-from road_aar.data.readers.frames import Size
+from road_aar.config.video import BUILT_IN_WEIGHTS, Config
+from road_aar.data.clips import source_sizes
 from road_aar.errors import UserError
 from road_aar.models.card import Lineage, id_hash, read_card
 from road_aar.storage.files import user_path
 from road_aar.storage.fingerprints import file_fingerprint, fingerprint
+from road_aar.storage.model_locations import is_model_folder, is_on_hub, resolve_model_file
 from road_aar.storage.model_metadata import is_saved_model
-from road_aar.storage.run_folder import best_epoch, has_stopped_early, is_model_folder, is_on_hub, model_file
+from road_aar.storage.run_folder import best_epoch, has_stopped_early
 from road_aar.training.job import BaseJob
 from road_aar.training.run_record import WEIGHTS_FILE, Inputs
-
-
-@dataclass
-class Teaching:
-    """The targets of distillation: a teacher ensemble's scores for each augmented view of the training clips."""
-
-    scores: np.ndarray  # (views, clips, the label space's outputs)
-    teachers: str  # a fingerprint of the models and their fusion
-    lineages: list[Lineage]
-
-
-@dataclass
-class LabelledClips:
-    """The clips of one or more splits, with a row of labels for each clip."""
-
-    clips: list[Clip]
-    labels: Labels
-    synthetic: bool = False
-    unlabelled: int = 0  # the last `unlabelled` clips have no labels, only the teachers' scores
-    teaching: Teaching | None = None
-    has_published_ids: bool = False
-
-    @property
-    def labelled(self) -> int:
-        """Return the number of clips that have labels. They come before the unlabelled ones."""
-        return len(self.clips) - self.unlabelled
-
-    @classmethod
-    def of(cls, dataset: Dataset, splits: list[str]) -> LabelledClips:
-        """Load the clips and labels of `splits`, concatenated in that order. Splits that overlap are refused."""
-        require_disjoint(dataset, splits)
-        clips = {split: dataset.clips(split) for split in splits}
-        labels = [dataset.labels(split, [clip.id for clip in clips[split]]) for split in splits]
-        activities, ego = (
-            np.concatenate([part.activities for part in labels]),
-            np.concatenate([part.ego for part in labels]),
-        )
-        return cls(
-            [clip for split in splits for clip in clips[split]],
-            Labels(activities, ego, dataset.label_space),
-            dataset.synthetic,
-            has_published_ids=dataset.has_published_ids,
-        )
-
-    def label_fingerprints(self) -> dict[str, str]:
-        """Return a fingerprint of each clip's labels, by clip id.
-
-        The ids are not part of the fingerprints, so a dataset may be moved.
-        """
-        rows = zip(self.clips, np.packbits(self.labels.activities, 1), self.labels.ego.tolist(), strict=True)
-        return {clip.id: fingerprint(activities.tobytes().hex(), ego) for clip, activities, ego in rows}
-
-    def frame_fingerprints(self, size: Size) -> dict[str, str]:
-        """Return, by clip id, the fingerprint of the stored copy that frames of `size` are read from."""
-        return dict(zip((clip.id for clip in self.clips), fingerprints_of(self.clips, size), strict=True))
-
-    def mask_fingerprints(self) -> dict[str, str]:
-        """Return a fingerprint of each clip's background masks, by clip id."""
-        masks = on_disk(lambda clip: clip.masks.fingerprint, self.clips)
-        return dict(zip((clip.id for clip in self.clips), masks, strict=True))
-
-    def was_seen_by(self, lineage: Lineage, split: str) -> bool:
-        """Return whether a model with `lineage` trained on any of these clips, or had its epoch chosen on them.
-
-        `split` is the name of the split that these clips are from.
-        """
-        return lineage.has_seen(split, [clip.id for clip in self.clips], footage_of(self.clips))
-
-    def having_chosen(self, lineage: Lineage) -> Lineage:
-        """Return a copy of `lineage` that counts these clips as seen, for a model whose epoch was chosen on them.
-
-        That model's scores on these clips are then not reported as held out.
-        """
-        hashes = {id_hash(clip.id) for clip in self.clips if self.has_published_ids}
-        return replace(
-            lineage,
-            footage=sorted({*lineage.footage, *map(str, footage_of(self.clips))}),
-            id_hashes=sorted(hashes.union(lineage.seen_id_hashes)),
-            chosen_on_val=True,
-        )
-
-
-def validation_clips(dataset: Dataset) -> LabelledClips | None:
-    """Return the clips and labels of the val split, or None if the dataset has none."""
-    if not (dataset.has_split("val") or dataset.has_labels("val")):
-        return None
-    return LabelledClips.of(dataset, ["val"])
+from road_aar.training.video.labelled_clips import LabelledClips
 
 
 class Job(BaseJob[Config]):
@@ -136,7 +48,7 @@ class Job(BaseJob[Config]):
     @property
     def init_file(self) -> Path | None:
         """Return the file of the saved model that `model.init` names, or None if that is not set."""
-        return model_file(user_path(self.config.model.init)) if self.config.model.init else None
+        return resolve_model_file(user_path(self.config.model.init)) if self.config.model.init else None
 
     @property
     def backbone_model(self) -> Path | None:
@@ -145,10 +57,10 @@ class Job(BaseJob[Config]):
         Returns None if `model.weights` names anything other than a saved model, or if `model.init` replaces it.
         """
         name = self.config.model.weights
-        if self.config.model.init or name in ("pretrained", "random"):
+        if self.config.model.init or name in BUILT_IN_WEIGHTS:
             return None
         path = user_path(name)
-        path = model_file(path) if is_on_hub(name) or is_model_folder(path) else path
+        path = resolve_model_file(path) if is_on_hub(name) or is_model_folder(path) else path
         return path if is_saved_model(path) else None
 
     def parent_among(self, jobs: Sequence[Job]) -> Job | None:
@@ -180,7 +92,7 @@ class Job(BaseJob[Config]):
         }
         inputs |= {f"the code of the plug-in {part.name}": part.fingerprint for part in self.config.used_plugins()}
         weights = self.backbone_model or user_path(self.config.model.weights)
-        if not self.init_file and self.config.model.weights not in ("pretrained", "random") and weights.is_file():
+        if not self.init_file and self.config.model.weights not in BUILT_IN_WEIGHTS and weights.is_file():
             inputs[WEIGHTS_FILE] = file_fingerprint(weights)
         ids, labels = [clip.id for clip in training.clips], training.labels
         format_1_fingerprint = fingerprint(ids, np.packbits(labels.activities).tobytes().hex(), labels.ego.tolist())
@@ -193,7 +105,7 @@ class Job(BaseJob[Config]):
         `head.factorised_slots`.
         """
         head = self.config.head
-        if head.factorised_places and not head.factorised_slots and not self.run.has_learned:
+        if head.factorised_places and not head.factorised_slots and not self.run.has_saved_progress:
             raise UserError(
                 "head.factorised_places is part of head.factorised_slots, which is off. "
                 "Set head.factorised_places=false too, or head.factorised_slots=true."

@@ -13,13 +13,13 @@ from road_aar.augment.targets import Targets
 from road_aar.config.video import Config
 from road_aar.errors import UserError
 from road_aar.models.activation_checkpointing import needs_recompute
-from road_aar.models.batch_norm_folding import folded
+from road_aar.models.batch_norm_folding import fold_batch_norm
 from road_aar.models.heads.base import Prediction
 from road_aar.models.losses import Losses, plugin_loss
 from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices, distributed
 from road_aar.training.learner import Learner
-from road_aar.training.optimizers import build_optimisers
+from road_aar.training.optimizers import build_optimizers
 from road_aar.training.video.batches import Batch
 
 
@@ -27,7 +27,7 @@ class SharedTrunk:
     """A fixed trunk that several models share. It runs once for each batch, however many of them ask for features."""
 
     def __init__(self, model: VideoModel) -> None:
-        self.network = folded(model.trunk, model.backbone)
+        self.network = fold_batch_norm(model.trunk, model.backbone)
         self.last: dict[int, Tensor] = {}
 
     def features(self, batch: Batch) -> Tensor:
@@ -35,7 +35,7 @@ class SharedTrunk:
         if batch.step not in self.last:
             assert batch.frames is not None
             self.last.clear()
-            self.last[batch.step] = self.network.in_passes(batch.frames)
+            self.last[batch.step] = self.network.forward_in_chunks(batch.frames)
         return self.last[batch.step]
 
 
@@ -47,7 +47,7 @@ class VideoLearner(Learner):
     trunk: SharedTrunk | None = None
 
     @property
-    def terms(self) -> dict[str, float]:
+    def loss_weights(self) -> dict[str, float]:
         """Return the weight of each loss term by name: first the head's terms, and then those of `loss.extra`."""
         return self.model.head.loss_weights | {name: self.config.loss.extra[name] for name in self.plugin_losses}
 
@@ -56,11 +56,11 @@ class VideoLearner(Learner):
         """Return the plug-in loss functions that `loss.extra` names, by name."""
         return plugin_losses(self.model)
 
-    def prepare(self) -> dict[str, torch.optim.Optimizer]:
+    def create_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """Turn activation checkpointing on or off, and return the model's optimisers by name."""
         self.model.set_recompute(wants_recompute(self.model, self.order.size, self.precision, self.device))
         train, pretrained = self.config.train, self.config.model.weights != "random"
-        return build_optimisers(
+        return build_optimizers(
             self.model, train, self.model.backbone.stages, train.backbone_lr_scale, pretrained=pretrained
         )
 
@@ -94,7 +94,7 @@ class VideoLearner(Learner):
 
     def _losses(self, prediction: Prediction, targets: Targets) -> Losses:
         """Return each loss term's total and count for one micro-batch: the head's terms, then the plug-ins'."""
-        class_columns = self.model.own
+        class_columns = self.model.class_columns
         totals, counts = self.model.head.losses(prediction, targets, class_columns, self.step / self.steps)
         for name, function in self.plugin_losses.items():
             total, count = plugin_loss(name, function(prediction, targets), targets, class_columns)

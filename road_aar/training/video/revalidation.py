@@ -1,6 +1,7 @@
 """Recomputes a run's thresholds and val metrics when the val clips or their labels have changed."""
 
 import logging
+from contextlib import ExitStack
 from typing import Any
 
 from road_aar.models.card import read_card
@@ -9,7 +10,8 @@ from road_aar.storage.files import write_json
 from road_aar.storage.fingerprints import fingerprint
 from road_aar.storage.run_folder import best_epoch
 from road_aar.training.run_record import read_run_record
-from road_aar.training.video.jobs import Job, LabelledClips
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +28,12 @@ def keep_validation_current(job: Job, val: LabelledClips | None, precision: str)
     # Without a val split, the old results stay. Format 1 did not record its split, so the current one is assumed.
     if recorded == current or (recorded and not val):
         return
-    if val and recorded and job.run.has_learned:
+    if val and recorded and job.run.has_saved_progress:
         log.info("The val clips or their labels changed, so %s is validated again.", job.name)
-        _validate_again(job, val, precision)
+        with ExitStack() as lock:
+            if distributed.on_main(lambda: job.finished):  # the caller holds the lock of an unfinished run
+                distributed.on_main(lambda: lock.enter_context(job.run.locked()))
+            _validate_again(job, val, precision)
     distributed.on_main(lambda: write_json(job.run.record_file, read_run_record(job.run) | {"validated_on": current}))
 
 

@@ -7,14 +7,15 @@ from functools import partial
 from road_aar.data.datasets.base import Dataset
 from road_aar.errors import UserError
 from road_aar.runtime import distributed
-from road_aar.training.job import claimed
-from road_aar.training.video.jobs import Job, LabelledClips, validation_clips
+from road_aar.training.job import claim_unfinished
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips, validation_clips
 from road_aar.training.video.revalidation import keep_validation_current
 
 log = logging.getLogger(__name__)
 
 
-def in_groups(jobs: Sequence[Job]) -> list[list[Job]]:
+def group_jobs(jobs: Sequence[Job]) -> list[list[Job]]:
     """Return `jobs` in groups that can train together, because they have the same backbone and the same batches.
 
     Groups of jobs that start from another job's result come last.
@@ -30,7 +31,7 @@ def train(jobs: Sequence[Job], dataset: Dataset, precision: str = "auto") -> Non
     """Train the unfinished jobs group by group, and resume those that have a saved training state."""
     for line in dict.fromkeys(line for job in jobs if not job.finished for line in job.config.switched_off()):
         log.info(line)
-    for group in in_groups(jobs):
+    for group in group_jobs(jobs):
         training = distributed.on_main(partial(LabelledClips.of, dataset, group[0].config.train.splits))
         train_group(group, dataset, precision, training)
 
@@ -43,7 +44,7 @@ def train_group(jobs: Sequence[Job], dataset: Dataset, precision: str, training:
     validation = distributed.on_main(lambda: validation_clips(dataset))
     if not validation and any(job.config.train.patience for job in jobs):
         raise UserError(f"train.patience needs a val split, and {dataset.root} has none. Set train.patience=null.")
-    with claimed(jobs, lambda job: job.inputs(training)) as unfinished:
+    with claim_unfinished(jobs, lambda job: job.inputs(training)) as unfinished:
         for job in jobs:
             keep_validation_current(job, validation, precision)
         if unfinished:

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from road_aar.config.video import InputConfig
 from road_aar.data.clips import Clip
-from road_aar.data.windows import windows
+from road_aar.data.windows import windows_of
 from road_aar.inference.engine import MAX_BLOCK, Engine, TailAndHead, windows_per_pass
 from road_aar.models.video_model import VideoModel
 from road_aar.runtime import devices
-from road_aar.runtime.prefetching import in_turns
+from road_aar.runtime.distributed_scoring import score_across_ranks
 from road_aar.scoring.metrics import mean_average_precision
 from road_aar.scoring.thresholds import choose_thresholds
 from road_aar.training.learner import Validation
 from road_aar.training.video.feature_cache import FeatureCache, Window
-from road_aar.training.video.jobs import LabelledClips
+from road_aar.training.video.labelled_clips import LabelledClips
 
 
 def validated(
@@ -54,11 +54,7 @@ def validated(
 
 def middle_windows_of(clips: Sequence[Clip], input_config: InputConfig) -> list[Window]:
     """Return each clip's middle `Window`, unflipped. No frames are decoded."""
-    lengths = (len(clip.source(input_config.read_size)) for clip in clips)
-    return [
-        Window(clip, tuple(windows(length, input_config.window, "middle")[0].tolist()))
-        for clip, length in zip(clips, lengths, strict=True)
-    ]
+    return [Window(clip, tuple(windows_of(clip, input_config, "middle")[0].tolist())) for clip in clips]
 
 
 def _score_cached(
@@ -79,5 +75,7 @@ def _score_cached(
             return [tail_and_head(features).cpu().numpy() for tail_and_head in tails_and_heads]
 
     blocks = list(batched(middle_windows_of(clips, cache.input), block_size, strict=False))
-    for _, tables in in_turns(blocks, cache.read, score, cache.device, block_size * cache.window_bytes, "validating"):
+    for _, tables in score_across_ranks(
+        blocks, cache.read, score, cache.device, block_size * cache.window_bytes, "validating"
+    ):
         yield tables

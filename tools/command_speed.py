@@ -1,4 +1,4 @@
-"""Time the commands that run no model, in multiples of the time to import torch: `python -m tools.waits`.
+"""Time the commands that run no model, in multiples of the time to import torch: `python -m tools.command_speed`.
 
 The dataset has as many clips and frames as TACO, or `--times` as many. A clip's frames are links to one small image.
 """
@@ -19,12 +19,13 @@ from road_aar.config.loading import load_config
 from road_aar.data.clips import COPIES, MASKS, clip_folder
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.datasets.taco import TacoDataset
-from road_aar.ensemble.members import sources
+from road_aar.ensemble.members import model_files
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.ensemble.score_cache import open_caches
 from road_aar.models.card import Card, Lineage
 from road_aar.storage.run_folder import RunFolder
-from road_aar.training.video.jobs import Job, LabelledClips
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips
 from tools.measure import measure
 
 CLIPS = {"train": 2753, "val": 977, "test": 1492}
@@ -55,7 +56,7 @@ def write_members(runs: Path, dataset: Dataset, rng: np.random.Generator) -> Non
     Each has a model card but no weights, and random cached scores for val and test, so that no model needs to run.
     """
     recipe = load_recipe("paper")
-    configs, files = {member.name: member.config for member in recipe.members}, sources(recipe, runs)
+    configs, files = {member.name: member.config for member in recipe.members}, model_files(recipe, runs)
     for (name, epoch), source in files.items():
         source.model.parent.mkdir(parents=True, exist_ok=True)
         card = Card(configs[name], Lineage(["train"], dataset.ids("train")), epoch, f"{name}{epoch}")

@@ -1,29 +1,14 @@
-"""Checks a run's data, folders and models before its first step, and counts the forward passes that it needs."""
+"""Checks a run's data, folders and models before its first step."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict
 
 from road_aar.data.audit import damaged_files, require_disjoint
 from road_aar.data.datasets.base import Dataset
-from road_aar.data.windows import windows
-from road_aar.ensemble.members import sources
-from road_aar.ensemble.recipe import Recipe
-from road_aar.ensemble.score_cache import open_caches
 from road_aar.errors import UserError
 from road_aar.storage.fingerprints import fingerprint
-from road_aar.training.video.jobs import Job, LabelledClips
-
-SCORED_SPLITS = ("val", "test")
-
-
-@dataclass
-class Passes:
-    """The number of forward passes, each of one model on one window, that are needed to score a split's `clips`."""
-
-    clips: int
-    total: int
-    left: int  # the passes whose scores are not cached yet
+from road_aar.training.video.jobs import Job
+from road_aar.training.video.labelled_clips import LabelledClips
 
 
 def require_sound(dataset: Dataset, splits: Sequence[str]) -> None:
@@ -89,21 +74,3 @@ def _require_buildable(jobs: Iterable[tuple[Job, bool]]) -> None:
             # The advice gets the backbone's label, because in a recipe a bare setting applies to every backbone.
             label = job.name.partition("-")[0]
             raise UserError(f"{job.name}: {error}".replace("model.weights=", f"{label}.model.weights=")) from error
-
-
-def forward_passes(recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str) -> Passes:
-    """Count the forward passes that the recipe needs to score `split`: in total, and those that are not cached yet."""
-    clips, files = dataset.clips(split), sources(recipe, runs)
-    trained = [source for source in files.values() if source.model.exists()]
-    cached = {cache.model: cache.rows for cache in open_caches(trained, clips, split, recipe.windows, precision)}
-    passes = Passes(len(clips), 0, 0)
-    for member in recipe.members:
-        input_config = member.config.input
-        counts = {
-            clip.id: len(windows(len(clip.source(input_config.read_size)), input_config.window, recipe.windows))
-            for clip in clips
-        }
-        for path in (source.model for (name, _), source in files.items() if name == member.name):
-            passes.total += sum(counts.values())
-            passes.left += sum(count for clip_id, count in counts.items() if clip_id not in cached.get(path, ()))
-    return passes
