@@ -4,8 +4,14 @@ PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 READY := .venv/.installed
 EXTRAS := all,dev
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist worksteal
+# The tests that train little or nothing. Together they take under a minute on two cores.
+QUICK_TESTS := augment scoring stored archive/test_search.py config/test_config.py data/test_clips.py \
+  data/test_windows.py ensemble/test_fusion.py events/test_transforms.py inference/test_engine.py \
+  inference/test_recognize.py labels/test_atomic_activities.py labels/test_names.py models/test_losses.py \
+  models/test_saved.py training/test_batches.py
 
-.PHONY: install demo test lint gpu constraints python
+.PHONY: install demo test quick reference lint gpu constraints python
 
 install: $(READY)
 
@@ -34,7 +40,13 @@ demo: $(READY)
 	$(BIN)/road-aar demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2
+	$(PYTEST)
+
+quick: $(READY)
+	$(PYTEST) $(addprefix tests/,$(QUICK_TESTS))
+
+reference: $(READY)
+	$(BIN)/python -m tools.write_reference
 
 gpu: $(READY)
 	$(BIN)/python -m pytest -q tests/gpu

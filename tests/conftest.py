@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from road_aar.cli.main import main
+from road_aar.models.convolutions import timing
 from road_aar.simulation.write_dataset import synthesise
 from road_aar.tracks import detector
 from tests.support import SMALL, forget_plugins
@@ -60,6 +61,13 @@ def offline(request, monkeypatch, tmp_path_factory):
         monkeypatch.setattr(f"road_aar.{module}.user_cache_path", lambda name: empty / name)
     monkeypatch.setattr("road_aar.data.datasets.published_files.HOST", (empty / "absent").as_uri())
     monkeypatch.setattr("road_aar.models.backbones.x3d.MODEL_ZOO", (empty / "absent").as_uri())
+
+
+@pytest.fixture
+def default_kernels():
+    """Skip the timing of convolution kernels, which takes most of the time of a test with few steps and many shapes."""
+    with timing.paused():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -67,8 +67,6 @@ def evaluate_events(
                 events = merged(span for span, names in labelled if name in names and first <= span[0] < last)
                 class_threshold = index.settings.thresholds[name] if threshold is None else threshold
                 _add_stretch(tally, events, clipped[inside], scores[name][inside], class_threshold)
-    if not any(any(tally.events) for tally in tallies.values()):
-        raise UserError(f"The {split} split has no labelled activity, so there is no event AP. Add a row that has one.")
     return _summary(tallies, seconds / 3600) | {
         "index": str(index.folder),
         "split": split,

@@ -49,6 +49,5 @@ def test_a_peaks_shoulder_is_no_peak_and_a_gap_parts_two():
 
 def test_a_split_without_any_event_is_refused(evaluate, refused, tmp_path):
     (tmp_path / "a.csv").write_text("path,split,start,end,activities\na.mp4,val,60,68,\na.mp4,train,0,8,Z1-Z2:C\n")
-    assert "no labelled activity" in refused(
-        "evaluate", tmp_path / "index", "--data", tmp_path / "a.csv", "--split", "val"
-    )
+    message = refused("evaluate", tmp_path / "index", "--data", tmp_path / "a.csv", "--split", "val")
+    assert "the split has no labels" in message

@@ -104,7 +104,7 @@ def test_a_killed_run_goes_on_to_the_same_scores(cli, finished, scenes, tmp_path
     assert np.array_equal(*(read_scores(out / "scores/test.npz").values for out in (tmp_path, finished)))
 
 
-def test_the_whole_paper_recipe_runs_when_shrunk_by_overrides(cli, kinetics_file, tmp_path):
+def test_the_whole_paper_recipe_runs_when_shrunk_by_overrides(cli, kinetics_file, default_kernels, tmp_path):
     recipe = load_recipe("paper")
     assert [member.config.input.shape for member in recipe.members[::5]] == [
         (16, 512, 1536), (32, 512, 1536), (64, 512, 1536), (16, 256, 768)

@@ -49,7 +49,7 @@ def test_the_measure_sees_that_a_whole_batch_through_the_trunk_would():
     assert largest.elements > 2**31
 
 
-def test_x3d_m_trains_and_predicts_at_the_papers_size(cli, kinetics_file, tmp_path):
+def test_x3d_m_trains_and_predicts_at_the_papers_size(cli, kinetics_file, default_kernels, tmp_path):
     data = ["--data", tmp_path / "data"]
     cli("synth", "--out", data[1], "--clips", 1, 1, 1, "--frames", 16, "--size", 256, 768)
     cli("train", "x3d_m", *data, "--out", tmp_path / "run", "train.epochs=1", f"model.weights={kinetics_file}")
