@@ -162,7 +162,10 @@ def _comparison_table(results: list[dict[str, Any]]) -> str:
         ]
         for each in results
     ]
-    basis = f"On the {len(results[0]['AP'])} classes that all have, over {results[0]['clips']} clips."
+    scored = sum(each is not None for each in results[0]["AP"].values())
+    basis = (
+        f"On the {scored} classes that every file scores and that have a positive, over {results[0]['clips']} clips."
+    )
     notes = [f"{each['file']}: {line}" for each in results for line in caveats(each)]
     return "\n".join(
         [table([["file", "mAP", "95% interval", "minus the first", "95% interval"], *rows]), basis, *notes]

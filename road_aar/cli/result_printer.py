@@ -39,6 +39,11 @@ class ResultPrinter:
         """Print the results that were held back, highest score first, and close the JSON list."""
         for result in sorted(self._held, key=lambda result: -self._best_score(result)[0]):
             self._print(result)
+        if self._held and self.output_format != "text":
+            nearest = max(self._held, key=self._best_score)
+            if not any(result.sightings(self.among, self.threshold) for result in self._held):
+                score, name = self._best_score(nearest)
+                log.info("Nothing was found; the nearest is %s, at %.2f, in %s.", name, score, printable(nearest.name))
         if self.output_format == "json":
             _write("]\n" if self._printed else "[]\n")
 

@@ -141,9 +141,10 @@ def _dry_run(recipe: Recipe, dataset: Dataset, arguments: Namespace) -> None:
 def _print_cost_estimate(groups: list[list[Job]], recipe: Recipe, dataset: Dataset, precision: str) -> None:
     """Time a few steps of each group of jobs that train together, and print its estimated time, memory and cache."""
     from road_aar.pipeline.estimate import estimate
+    from road_aar.runtime import devices
 
     rows: list[list[object]] = [["trained together", "training", "scoring", "GB per process", "GB of cached features"]]
-    total = 0.0
+    total = peak_gigabytes = 0.0
     with progress("timing a few steps", len(groups), "group") as bar:
         for group in groups:
             training = LabelledClips.of(dataset, group[0].config.train.splits)
@@ -158,5 +159,11 @@ def _print_cost_estimate(groups: list[list[Job]], recipe: Recipe, dataset: Datas
                 ]
             )
             total += cost.train_seconds + cost.score_seconds
+            peak_gigabytes = max(peak_gigabytes, cost.gigabytes)
             bar.update()
     say("", table(rows), f"About {duration(total)} on this hardware, by a few measured steps.")
+    if peak_gigabytes > (available := devices.memory_bytes(devices.device()) / 1e9):
+        say(
+            f"That needs {peak_gigabytes:.0f} GB, and this device has {available:.0f} GB. Split each batch with "
+            "train.accumulate, lower the input's size, or use more GPUs."
+        )

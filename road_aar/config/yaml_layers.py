@@ -152,7 +152,10 @@ def _errors_as_user_errors(source: str) -> Iterator[None]:
         raise UserError(f"{source}: {error.full_key} is missing.") from error
     except ConfigKeyError as error:
         known = getattr(error.object_type, "__dataclass_fields__", ())
-        raise UserError(f"{source}: unknown key {error.full_key}. {suggestion(str(error.key), known)}") from error
+        advice = suggestion(str(error.key), known)
+        if str(error.full_key).startswith(("head.", "loss.", "augment.", "model.")) and "Did you mean" not in advice:
+            advice += " A plug-in's own setting is written plugins.NAME.SETTING."
+        raise UserError(f"{source}: unknown key {error.full_key}. {advice}") from error
     except (OmegaConfBaseException, OSError, TypeError, ValueError, RecursionError) as error:
         key = getattr(error, "full_key", None)
         raise UserError(f"{source}: {f'{key}: ' if key else ''}{str(error).splitlines()[0]}") from error

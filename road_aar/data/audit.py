@@ -70,7 +70,8 @@ def audit(dataset: Dataset, split: str, *, decode: bool = False) -> SplitAudit:
 
 
 def damaged_files(dataset: Dataset, split: str) -> list[str]:
-    """Return an error message for each damaged file or clip of a split, as in `audit(...).damaged`.
+    """Return an error message for each damaged file or clip of a split, by a quick check that does not decode every
+    frame.
 
     Clips that pass are recorded in the user's cache folder. Their images are not read again until a file changes.
     """

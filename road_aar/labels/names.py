@@ -91,6 +91,7 @@ def matching(pattern: str, classes: Sequence[str] = CLASSES) -> list[str]:
     if not names:
         raise UserError(
             f"No activity fits {pattern}. A pattern is a name with *, such as 'Z1-*:C+' or '*:K'. "
+            "The agents are C (car), K (two-wheeler) and P (pedestrian), with + for a group. "
             f"The model has {listing(classes, 20)}."
         )
     return [name for name in classes if name in names]

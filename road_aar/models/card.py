@@ -80,6 +80,7 @@ class Card[C: BaseConfig]:
     thresholds: dict[str, float] = field(default_factory=dict)  # each class's decision threshold, chosen on val
     made_by: str = "train"  # the command that wrote the model
     plugins: dict[str, str] = field(default_factory=dict)  # the file or package of each plug-in, by the plug-in's name
+    plugin_code: dict[str, str] = field(default_factory=dict)  # a fingerprint of each plug-in's source code
 
     def metadata(self) -> dict[str, str]:
         """Return the card as the string mapping for a safetensors header. Its config and lineage omit local paths."""
@@ -95,6 +96,7 @@ class Card[C: BaseConfig]:
             "digest": self.digest,
             "thresholds": json.dumps(self.thresholds),
             "plugins": json.dumps(self.plugins),
+            "plugin_code": json.dumps(self.plugin_code),
         }
 
 
@@ -112,7 +114,8 @@ def read_card_as[C: BaseConfig](schema: type[C], path: Path) -> Card[C]:
     try:
         config = schema.from_dict(json.loads(metadata["config"]))
         lineage, thresholds = Lineage(**json.loads(metadata["lineage"])), dict(json.loads(metadata["thresholds"]))
-        plugins = dict(json.loads(metadata.get("plugins", "{}")))
-        return Card(config, lineage, int(metadata["epoch"]), metadata["digest"], thresholds, plugins=plugins)
+        plugins, code = (dict(json.loads(metadata.get(key, "{}"))) for key in ("plugins", "plugin_code"))
+        epoch, digest = int(metadata["epoch"]), metadata["digest"]
+        return Card(config, lineage, epoch, digest, thresholds, plugins=plugins, plugin_code=code)
     except (TypeError, ValueError, KeyError, UserError) as error:
         raise UserError(f"{path} has damaged metadata: {error}.") from error

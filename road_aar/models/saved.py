@@ -1,5 +1,6 @@
 """Saves and loads models. A saved model is one safetensors file, with the card as its metadata."""
 
+import logging
 from pathlib import Path
 
 import safetensors.torch
@@ -14,6 +15,8 @@ from road_aar.models.video_model import VideoModel
 from road_aar.models.weight_files import load_exactly
 from road_aar.storage.files import write_bytes
 from road_aar.storage.model_metadata import RESTORE_ADVICE
+
+log = logging.getLogger(__name__)
 
 
 def plain_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -35,8 +38,8 @@ def save_model(
     """
     tensors = plain_tensors(model.weights())
     parts = model.config.used_plugins("backbone", "head") if isinstance(model, VideoModel) else []
-    plugins = {part.name: part.origin for part in parts}
-    card = Card(model.config, lineage, epoch, digest(tensors), thresholds or {}, made_by, plugins)
+    plugins, code = {part.name: part.origin for part in parts}, {part.name: part.fingerprint for part in parts}
+    card = Card(model.config, lineage, epoch, digest(tensors), thresholds or {}, made_by, plugins, code)
     write_bytes(path, safetensors.torch.save(tensors, card.metadata()))
 
 
@@ -65,6 +68,13 @@ def load_model(path: Path) -> VideoModel:
             raise UserError(
                 f"{path} needs the plug-in {name}, from {origin}, which is not loaded. A saved model holds no code, "
                 f"so {registry.HOW_TO_LOAD}."
+            )
+        if (trained_with := card.plugin_code.get(name)) and registry.parts()[name].fingerprint not in (
+            "",
+            trained_with,
+        ):
+            log.warning(
+                "The code of the plug-in %s has changed since %s was trained, so its scores may too.", name, path
             )
     model = build_model(card.config, backbone_for(card.config, initialize=False))
     return load_weights(model, path, card).eval()

@@ -59,7 +59,8 @@ def require_same(run: RunFolder, config: BaseConfig, inputs: Inputs, format_1_in
     )
     if differences:
         raise UserError(
-            f"{run.path} holds another run: {'; '.join(differences[:5])}. Undo the change, or choose another --out."
+            f"{run.path} holds another run: {'; '.join(differences[:5])}. Undo the change, or choose another --out. "
+            "To train only this run again, delete its folder."
         )
 
 

@@ -107,6 +107,31 @@ def test_a_run_is_refused_only_if_the_code_that_it_used_changed(cli, refused, tr
     assert "the code of the plug-in attentive changed" in refused(*words)
 
 
+def test_scoring_with_changed_code_warns(cli, train, head, scenes, tmp_path):
+    cli(*train("a", "--plugin", head, "head.kind=attentive"))
+    words = [
+        "predict",
+        tmp_path / "a",
+        "--plugin",
+        head,
+        "--data",
+        scenes,
+        "--split",
+        "val",
+        "--out",
+        tmp_path / "s.npz",
+    ]
+    assert "has changed" not in cli(*words).err
+    forget_plugins()
+    head.write_text(head.read_text().replace(".sum(1)", ".amax(1)"))
+    assert "plug-in attentive has changed" in cli(*words).err
+
+
+def test_settings_for_a_plugin_that_is_not_chosen_are_refused(refused, train, head):
+    assert "does not use" in refused(*train("a", "--plugin", head, "plugins.attentive.temperature=2"))
+    assert "plugins.NAME.SETTING" in refused(*train("a", "--plugin", head, "head.temperature=2"))
+
+
 def test_a_saved_model_holds_no_path_from_a_plugins_settings(head, tmp_path):
     head.write_text(head.read_text().replace("float = 1.0", "float = 1.0\n    table: str = ''"))
     import_file(head)

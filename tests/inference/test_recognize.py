@@ -18,7 +18,7 @@ from road_aar.models.saved import load_model, save_model
 from road_aar.scoring.scores import read_scores
 from road_aar.scoring.thresholds import best_f1, choose_thresholds
 from road_aar.storage.model_locations import resolve_model_file
-from tests.support import folder_of, lossless
+from tests.support import folder_of, frames_of, lossless
 
 SIZE = (32, 96)
 
@@ -131,6 +131,11 @@ def test_thresholds_travel_with_the_model(trained, tmp_path):
     save_model(load_model(resolve_model_file(trained)), tmp_path / "m.safetensors", card.lineage, 1, thresholds)
     assert road_aar.load(tmp_path / "m.safetensors").thresholds == pytest.approx(thresholds)
     assert list(card.thresholds) == list(CLASSES)
+
+
+def test_a_search_that_finds_nothing_says_so_beside_its_empty_table(cli, trained, scenes):
+    outcome = cli("recognize", trained, frames_of(scenes, "val")[0].parent, "--find", "*:P", "--threshold", 1, "--csv")
+    assert len(outcome.out.splitlines()) == 1 and "Nothing was found; the nearest is C" in outcome.err
 
 
 def test_a_pattern_filters_and_ranks_and_names_stay_text(cli, trained, footage, tmp_path, monkeypatch):
