@@ -151,7 +151,7 @@ def _errors_as_user_errors(source: str) -> Iterator[None]:
     except MissingMandatoryValue as error:
         raise UserError(f"{source}: {error.full_key} is missing.") from error
     except ConfigKeyError as error:
-        known = getattr(error.object_type, "__dataclass_fields__", ())
+        known = [each.name for each in fields(error.object_type)] if is_dataclass(error.object_type) else []
         advice = suggestion(str(error.key), known)
         if str(error.full_key).startswith(("head.", "loss.", "augment.", "model.")) and "Did you mean" not in advice:
             advice += " A plug-in's own setting is written plugins.NAME.SETTING."

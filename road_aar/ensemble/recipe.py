@@ -14,7 +14,7 @@ from road_aar.config.loading import DataSettings, build_config, config_layer, pa
 from road_aar.config.video import BUILT_IN_WEIGHTS, Config
 from road_aar.config.yaml_layers import Layer
 from road_aar.ensemble.recipe_file import ALL_BRANCHES, Family, RecipeFile, WarmStart, validate
-from road_aar.errors import UserError
+from road_aar.errors import UserError, listing, suggestion
 from road_aar.labels.space import STANDARD, TACO_LABELS, LabelSpace
 from road_aar.models.card import read_card
 from road_aar.runtime import distributed
@@ -70,6 +70,10 @@ def load_recipe(name: str, overrides: Sequence[str] = (), data: DataSettings | N
     backbone_overrides = {
         label: config_overrides.pop(label) for label in backbones if isinstance(config_overrides.get(label), dict)
     }
+    if unknown := config_overrides.keys() - {section.name for section in fields(Config)}:
+        key = min(unknown)
+        known = [*backbones, *(each.name for schema in (Config, RecipeFile) for each in fields(schema))]
+        raise UserError(f"{name}: unknown key {key}. Its backbones are {listing(backbones)}. {suggestion(key, known)}")
     family_keys = [key.name for key in fields(Family)]
     family_overrides = {
         label: {key: layer.pop(key) for key in family_keys if key in layer}

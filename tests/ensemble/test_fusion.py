@@ -96,3 +96,8 @@ def test_a_zero_for_all_branches_leaves_the_one_that_is_named_after_it(recipe):
     assert {name for name, _ in tree.checkpoints()} == {"a-vehicle_single-4", "a-vehicle_single-8", "b-standard-8"}
     with pytest.raises(UserError, match="lies under a part of weight 0"):
         fusion_tree(recipe("weights={a/merged: 0, a/vehicle_single: 1}"))
+
+
+def test_an_override_for_a_backbone_that_the_recipe_lacks_lists_those_that_it_has():
+    with pytest.raises(UserError, match=r"unknown key internvideo\. Its backbones are x3d\."):
+        load_recipe("quick", ["internvideo.model.weights=vit.pth"])

@@ -21,9 +21,11 @@ _MEMBERS = {
     road_aar.Recognition: ("scores", "sightings", "agents"),
     road_aar.Scores: ("write",),
     Sighting: ("description",),
+    plugins.Head: ("forward", "loss_weights", "losses", "row_names"),
 }
 # The exported functions take or return these, which a user never has to import.
 _OTHER_TYPES = (api.DataOptions, Sighting, Agent, Box, Hit, ScanSummary)
+_PLUGIN_TYPES = (plugins.Head, plugins.Prediction, plugins.Targets, plugins.Losses, plugins.Backbone)
 _CONSTANTS = {"NO_EGO": "The ego label of a clip that has none."}  # A constant cannot have a docstring.
 
 
@@ -49,6 +51,8 @@ def python_page() -> list[str]:
         "## Names for plug-ins",
         "Import these from `road_aar.plugins`. [Plug-ins](../your-idea.md#plug-ins) shows them in use.",
         table(["Name", "What it is"], rows),
+        "In the shapes below, B counts clips, K the label space's outputs, and M the frames that have a mask.",
+        *(block for each in _PLUGIN_TYPES for block in _class(each)),
     ]
 
 

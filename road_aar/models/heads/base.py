@@ -20,13 +20,12 @@ class Prediction(NamedTuple):
 
     activities: Tensor  # (B, K) float32 logits
     ego: Tensor | None = None  # (B, ego classes) logits
-    attention: Tensor | None = None  # (B, K or more, T, H, W): each class's attention map, if the head has any
+    attention: Tensor | None = None  # (B, K or more, T, H, W): each class's attention map, from 0 to 1, if there is one
     tracks: Tensor | None = None  # (B, sets of tracks, tracks, K) log probabilities of each class for each track
 
 
 class Head(nn.Module):
-    """The base class of heads. A head turns backbone features into a `Prediction`, and defines the losses that train
-    it.
+    """The base class of heads, which turn backbone features into a `Prediction` and define their own losses.
 
     The features are whatever the backbone returns, with `channels` on axis 1. Training and inference pass them on
     without inspecting them, so they may be a grid of pixels or a set of tracks. A subclass only has to define
