@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from typing import NamedTuple
@@ -49,6 +50,8 @@ def offline(request, monkeypatch, tmp_path_factory):
     if not request.node.get_closest_marker("downloads"):
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(empty))
+    # The hub's own default. Its HTTP library cannot wait as long as the environment may ask.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10)
     detector.load_detector.cache_clear()
     monkeypatch.setenv("TORCH_HOME", str(empty))
     for module in (
@@ -61,6 +64,17 @@ def offline(request, monkeypatch, tmp_path_factory):
         monkeypatch.setattr(f"road_aar.{module}.user_cache_path", lambda name: empty / name)
     monkeypatch.setattr("road_aar.data.datasets.published_files.HOST", (empty / "absent").as_uri())
     monkeypatch.setattr("road_aar.models.backbones.x3d.MODEL_ZOO", (empty / "absent").as_uri())
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_garbage_collection():
+    """Each training ends with a collection, which would walk through all the imported libraries every time."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or some libraries report leaks at exit
 
 
 @pytest.fixture
