@@ -136,7 +136,7 @@ def _per_class_tables(ap_by_class: dict[str, float | None], label_space: LabelSp
     by_route: dict[str, dict[str, float | None]] = {}
     for name, ap in ap_by_class.items():
         if factors := factors_of(name):
-            by_route.setdefault("-".join(factors.route), {})[factors.agent] = ap
+            by_route.setdefault("-".join(factors.route), {})[factors.agent_type] = ap
     agents = list(label_space.classes_by_agent())
     atomic = [[route, *map(row.get, agents)] for route, row in by_route.items()]
     custom = [[name, ap] for name, ap in ap_by_class.items() if not factors_of(name)]

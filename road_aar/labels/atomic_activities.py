@@ -17,7 +17,7 @@ ROADS = {"Z1": (0, -1), "Z2": (1, 0), "Z3": (0, 1), "Z4": (-1, 0)}
 CORNERS = {"C1": (1, -1), "C2": (1, 1), "C3": (-1, 1), "C4": (-1, -1)}
 PLACES = ROADS | CORNERS
 
-AGENTS = ("C", "C+", "K", "K+", "P", "P+")
+AGENT_TYPES = ("C", "C+", "K", "K+", "P", "P+")
 VEHICLE_ROUTES = tuple(permutations(ROADS, 2))
 # Pedestrians cross one road, so they never go to the opposite corner.
 PEDESTRIAN_ROUTES = tuple((a, b) for a, b in permutations(CORNERS, 2) if CORNERS[a] != (-CORNERS[b][0], -CORNERS[b][1]))
@@ -27,17 +27,17 @@ ROUTES = VEHICLE_ROUTES + PEDESTRIAN_ROUTES
 class Activity(NamedTuple):
     """An atomic activity: one type of agent moving from one road or corner of the junction to another.
 
-    Agent C is a four-wheeler, K a two-wheeler and P a pedestrian. A trailing + means a group of them.
+    The agent type C is a four-wheeler, K a two-wheeler and P a pedestrian. A trailing + means a group of them.
     """
 
     origin: str
     destination: str
-    agent: str
+    agent_type: str
 
     @property
     def name(self) -> str:
         """Return the class name, such as `Z1-Z3:C+`."""
-        return f"{self.origin}-{self.destination}:{self.agent}"
+        return f"{self.origin}-{self.destination}:{self.agent_type}"
 
     @property
     def route(self) -> tuple[str, ...]:
@@ -46,7 +46,7 @@ class Activity(NamedTuple):
 
     def mirrored(self) -> Activity:
         """Return the activity that this one becomes when the video is flipped horizontally."""
-        return Activity(mirror_place(self.origin), mirror_place(self.destination), self.agent)
+        return Activity(mirror_place(self.origin), mirror_place(self.destination), self.agent_type)
 
 
 def mirror_place(place: str) -> str:
@@ -57,9 +57,9 @@ def mirror_place(place: str) -> str:
 
 # The activities are in the order of the challenge's label columns.
 ACTIVITIES = tuple(
-    Activity(*route, agent)
-    for agent in AGENTS
-    for route in (PEDESTRIAN_ROUTES if agent.startswith("P") else VEHICLE_ROUTES)
+    Activity(*route, agent_type)
+    for agent_type in AGENT_TYPES
+    for route in (PEDESTRIAN_ROUTES if agent_type.startswith("P") else VEHICLE_ROUTES)
 )
 CLASSES = tuple(activity.name for activity in ACTIVITIES)
 COLUMN = {name: column for column, name in enumerate(CLASSES)}
@@ -69,9 +69,9 @@ EGO_ACTIONS = tuple(ROADS)
 MIRROR_IMAGES = {activity.name: activity.mirrored().name for activity in ACTIVITIES}
 
 
-def classes_of(*agents: str) -> tuple[str, ...]:
+def classes_of(*agent_types: str) -> tuple[str, ...]:
     """Return the names of all atomic activities of these agent types, such as `C` or `P+`, in column order."""
-    return tuple(activity.name for activity in ACTIVITIES if activity.agent in agents)
+    return tuple(activity.name for activity in ACTIVITIES if activity.agent_type in agent_types)
 
 
 # A branch is the subset of classes that a specialist model trains on. These are the first-place paper's.

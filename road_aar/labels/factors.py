@@ -1,6 +1,6 @@
 """Splitting classes into factors: the agent type, the route, and the route's two ends. A custom class has none."""
 
-from road_aar.labels.atomic_activities import ACTIVITIES, AGENTS, COLUMN, PLACES, ROUTES, Activity
+from road_aar.labels.atomic_activities import ACTIVITIES, AGENT_TYPES, COLUMN, PLACES, ROUTES, Activity
 from road_aar.labels.space import LabelSpace
 
 
@@ -18,7 +18,7 @@ def slot_parts(labels: LabelSpace, *, places: bool) -> dict[str, list[bool]]:
     factors = [factors_of(name) for name in labels.outputs]
     parts: dict[str, list[bool]] = {}
     if labels.has_factors:
-        parts |= {f"agent {agent}": [bool(each and each.agent == agent) for each in factors] for agent in AGENTS}
+        parts |= {f"agent {name}": [bool(each and each.agent_type == name) for each in factors] for name in AGENT_TYPES}
         parts |= {f"route {route}": [bool(each and each.route == route) for each in factors] for route in ROUTES}
     if labels.has_factors and places:
         parts |= {f"origin {place}": [bool(each and each.origin == place) for each in factors] for place in PLACES}
@@ -33,7 +33,7 @@ def factor_groups(labels: LabelSpace) -> list[list[bool]]:
     follow `labels.outputs`. A custom class is in no group.
     """
     keys = [
-        (activity.route, activity.agent[0], activity.agent[1:] or "single") if activity else ()
+        (activity.route, activity.agent_type[0], activity.agent_type[1:] or "single") if activity else ()
         for activity in map(factors_of, labels.outputs)
     ]
     groups = dict.fromkeys(key for class_keys in keys for key in class_keys)

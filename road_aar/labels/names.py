@@ -83,7 +83,7 @@ def matching(pattern: str, classes: Sequence[str] = CLASSES) -> list[str]:
         each.name
         for each in ACTIVITIES
         if any(
-            fnmatchcase(f"{a}-{b}:{each.agent}", normalized)
+            fnmatchcase(f"{a}-{b}:{each.agent_type}", normalized)
             for a in _place_and_adjacent_roads(each.origin)
             for b in _place_and_adjacent_roads(each.destination)
         )

@@ -111,8 +111,8 @@ class LabelSpace:
 
     def classes_by_agent(self) -> dict[str, list[str]]:
         """Return the labelled classes of each of the six agent types, or an empty dict if all classes are custom."""
-        agents = atomic.AGENTS if self.has_factors else ()
-        return {agent: [name for name in atomic.classes_of(agent) if name in self.classes] for agent in agents}
+        types = atomic.AGENT_TYPES if self.has_factors else ()
+        return {each: [name for name in atomic.classes_of(each) if name in self.classes] for each in types}
 
 
 TACO_LABELS = LabelSpace()

@@ -26,10 +26,10 @@ def kind_of(missed: str, claimed: str) -> str | None:
     if not (one and other):
         return "another class"
     if one.route == other.route:
-        if one.agent[0] == other.agent[0]:
+        if one.agent_type[0] == other.agent_type[0]:
             return "single against group"
-        return "car against two-wheeler" if one.agent[1:] == other.agent[1:] else None
-    if one.agent != other.agent:
+        return "car against two-wheeler" if one.agent_type[1:] == other.agent_type[1:] else None
+    if one.agent_type != other.agent_type:
         return None
     if (one.origin, one.destination) == (other.destination, other.origin):
         return "reversed direction"

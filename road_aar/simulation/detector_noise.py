@@ -48,9 +48,9 @@ class _Candidates:
 
 def observe(world: World, rng: np.random.Generator) -> Observation:
     """Simulate what a detector and optical flow would report for the world, and return it with the true activities."""
-    focal = 0.5 / np.tan(world.camera.field_of_view / 2)
+    focal = world.camera.focal_length()
     half_height = rng.choice([1 / 6, 0.25]) if focal < 0.6 else rng.choice([1 / 6, 0.25], p=[0.15, 0.85])
-    boxes = true_boxes(world, focal, half_height, rng)
+    boxes = true_boxes(world, half_height, rng)
     boxes.visible[behind_buildings(world, rng)] = 0
     objects = _true_candidates(world, boxes, rng)
     # With lenient labels, an agent counts even if it is too small for the detector.

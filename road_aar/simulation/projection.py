@@ -27,10 +27,10 @@ class TrueBoxes(NamedTuple):
     covers: np.ndarray  # (T, N, N) bool: [t, i, j] if object j is in front of i, over most of i's height
 
 
-def true_boxes(world: World, focal: float, half_height: float, rng: np.random.Generator) -> TrueBoxes:
+def true_boxes(world: World, half_height: float, rng: np.random.Generator) -> TrueBoxes:
     """Project the world's agents and signs into every frame, and return their 2D boxes and mutual occlusion.
 
-    The focal length `focal` and the frame's `half_height` are in frame widths. Boxes are clipped to the frame. `rng`
+    The frame's `half_height` is in frame widths. Boxes are clipped to the frame. `rng`
     perturbs the objects' sizes, the camera's pitch and the street's slope.
     """
     camera, frames = world.camera, len(world.times)
@@ -44,14 +44,13 @@ def true_boxes(world: World, focal: float, half_height: float, rng: np.random.Ge
     elevations[len(world.agents) :] = world.signs[:, 2]
     offsets = (sizes[:, None, :2] * _CORNERS)[..., None]
     corners = (
-        (positions - camera.track[:, None])[:, :, None]
+        positions[:, :, None]
         + offsets[:, :, 0] * headings[:, :, None]
         + offsets[:, :, 1] * right_of(headings)[:, :, None]
     )
-    sin, cos = np.sin(camera.yaw)[:, None, None], np.cos(camera.yaw)[:, None, None]
-    ahead = corners[..., 0] * sin + corners[..., 1] * cos
-    scale = focal / ahead.clip(_NEAR)
-    across = (corners[..., 0] * cos - corners[..., 1] * sin) * scale
+    rightward, ahead = camera.right_and_ahead(corners)
+    scale = camera.focal_length() / ahead.clip(_NEAR)
+    across = rightward * scale
     # The vehicle pitches, and the street is not level.
     pitch = rng.normal(0, 0.001, (frames, 1)) + rng.normal(0, 0.002 * world.flaws, (frames, 1)).cumsum(0)
     tilt = rng.normal(0, 0.02 * world.flaws) * across.mean(2).clip(-0.5, 0.5)

@@ -48,7 +48,7 @@ def render(scene: Scene, size: Size) -> Iterator[tuple[Image.Image, Image.Image]
     The image has the height and width `size`, and the mask has `MASK_SIZE`.
     """
     height, width = (_SUPERSAMPLING * side for side in size)
-    focal = width / 2 / np.tan(scene.camera.field_of_view / 2)
+    focal = scene.camera.focal_length(width)
     horizon = round(scene.camera.horizon * height)
     reach = 64 if np.abs(scene.camera.track).max() < 20 else 160  # half the ground map's side, in metres
     ground = _ground_map(scene, reach)
@@ -76,7 +76,7 @@ def agent_boxes(scene: Scene, size: Size) -> np.ndarray:
     area.
     """
     height, width = size
-    focal = width / 2 / np.tan(scene.camera.field_of_view / 2)
+    focal = scene.camera.focal_length(width)
     faces, shown = _project(_boxes(scene)[0], scene.camera, focal, (width / 2, scene.camera.horizon * height))
     points = faces.reshape(*faces.shape[:2], -1, 2)
     first_boxes = len(scene.buildings) + np.cumsum([0, *(len(_PARTS[agent.kind]) for agent in scene.agents)])[:-1]
@@ -129,11 +129,10 @@ def _ground_homography(camera: Camera, t: int, focal: float, width: int, reach: 
 
     It is given as the eight coefficients of Pillow's perspective transform. `focal` and `width` are in pixels.
     """
-    sin, cos = np.sin(camera.yaw[t]), np.cos(camera.yaw[t])
     # Rows are (right, ahead, 1) on the ground, up to scale. The small offset keeps the horizon finite.
     rays = np.array([[camera.height, 0, -camera.height * width / 2], [0, 0, camera.height * focal], [0, 1, 1e-3]])
-    x, y = camera.track[t] + reach
-    matrix = np.diag([_MAP_SCALE, _MAP_SCALE, 1]) @ np.array([[cos, sin, x], [-sin, cos, y], [0, 0, 1]]) @ rays
+    to_world = np.vstack([np.column_stack([*camera.axes(t), camera.track[t] + reach]), [0, 0, 1]])
+    matrix = np.diag([_MAP_SCALE, _MAP_SCALE, 1]) @ to_world @ rays
     return (matrix / matrix[2, 2]).ravel()[:8].tolist()
 
 
@@ -175,11 +174,9 @@ def _project(
     A polygon is x and y of four corners in pixels, (T, N, 5, 8). The mask, (T, N, 5), is false for a face that
     points away or whose box is behind the camera. `focal` and `centre`, the principal point, are in pixels.
     """
-    sin, cos = np.sin(camera.yaw)[:, None, None], np.cos(camera.yaw)[:, None, None]
-    x, y = np.moveaxis(corners[..., :2] - camera.track[:, None, None], -1, 0)
-    ahead = x * sin + y * cos
+    right, ahead = camera.right_and_ahead(corners[..., :2])
     depth = np.maximum(ahead, _NEAR)
-    u = (centre[0] + focal * (x * cos - y * sin) / depth)[..., _FACES]
+    u = (centre[0] + focal * right / depth)[..., _FACES]
     v = (centre[1] + focal * (camera.height - corners[..., 2]) / depth)[..., _FACES]
     facing = (u * np.roll(v, -1, -1) - v * np.roll(u, -1, -1)).sum(-1) > 0
     shown = facing & (ahead.max(-1, keepdims=True) > _NEAR)

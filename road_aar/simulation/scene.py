@@ -47,9 +47,9 @@ def make_scene(activities: Sequence[Activity], ego: int, frames: int, rng: np.ra
     parties = []
     early = rng.choice([-1, 1])
     for activity in activities:
-        kind, group = activity.agent[0], activity.agent.endswith("+")
+        kind, group = activity.agent_type[0], activity.agent_type.endswith("+")
         midway = rng.uniform(0.38, 0.62)
-        if activity._replace(agent=kind if group else f"{kind}+") in activities:
+        if activity._replace(agent_type=kind if group else f"{kind}+") in activities:
             # A single agent and a group on one route pass at different times, or they would look like one group.
             midway = 0.5 + 0.24 * (early if group else -early)
         agents_for = _pedestrians_for if kind == "P" else _vehicles_for
@@ -84,7 +84,7 @@ def _vehicles_for(activity: Activity, count: int, time: np.ndarray, rng: np.rand
     def at(distance: np.ndarray) -> np.ndarray:
         return np.stack([np.interp(distance, along, path[:, axis]) for axis in (0, 1)], -1)
 
-    kind = activity.agent[0]
+    kind = activity.agent_type[0]
     speed, gap = rng.uniform(26, 34), rng.uniform(0.9, 1.15) * (5.6 if kind == "C" else 3.4)
     distances = [along[-1] / 2 + speed * time + gap * (place - (count - 1) / 2) for place in range(count)]
     return [_random_agent(kind, at(distance), at(distance + 1) - at(distance - 1), rng) for distance in distances]

@@ -21,7 +21,7 @@ def scene_of(world: World, rng: np.random.Generator) -> Scene:
 
 def visible_activities(world: World, size: Size, rng: np.random.Generator) -> set[str]:
     """Return the names of the world's activities whose agents are visible in frames of the height and width `size`."""
-    boxes = true_boxes(world, 0.5 / np.tan(world.camera.field_of_view / 2), size[0] / size[1] / 2, rng)
+    boxes = true_boxes(world, size[0] / size[1] / 2, rng)
     is_seen = (boxes.visible > 0.3) & (size[1] * (boxes.sides[3] - boxes.sides[1]) >= _MIN_HEIGHT_PIXELS)
     return {name for name in world.activities(is_seen) if name}
 

@@ -117,7 +117,7 @@ def random_label(clip_id: str, seed: int) -> Label:
     As in TACO, a clip has 2.7 activities on average, and groups are half as common as single agents.
     """
     rng = _generator(clip_id, seed, "label")
-    odds = np.array([1 if activity.agent.endswith("+") else 2 for activity in ACTIVITIES])
+    odds = np.array([1 if activity.agent_type.endswith("+") else 2 for activity in ACTIVITIES])
     chosen = rng.choice(len(odds), min(11, 1 + rng.poisson(1.7)), replace=False, p=odds / odds.sum())
     return {
         "agents": np.bincount(chosen, minlength=len(odds)).tolist(),

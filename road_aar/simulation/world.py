@@ -34,6 +34,23 @@ class Camera:
     field_of_view: float  # radians, horizontal
     horizon: float  # its distance from the top of the frame, as a share of the frame's height
 
+    def focal_length(self, width: float = 1) -> float:
+        """Return the focal length in pixels for a frame of `width` pixels, and by default in frame widths."""
+        return width / 2 / np.tan(self.field_of_view / 2)
+
+    def axes(self, frame: int | slice = slice(None)) -> np.ndarray:
+        """Return the unit vectors, in x and y, to the camera's right and straight ahead: (2, 2), or (2, 2, frames)."""
+        sin, cos = np.sin(self.yaw[frame]), np.cos(self.yaw[frame])
+        return np.array([[cos, -sin], [sin, cos]])
+
+    def right_and_ahead(self, points: np.ndarray) -> np.ndarray:
+        """Return how many metres each point lies to the camera's right, and ahead of it: (2, frames, boxes, corners).
+
+        `points` holds x and y in the world, (frames, boxes, corners, 2).
+        """
+        axes, (x, y) = self.axes()[..., None, None], np.moveaxis(points - self.track[:, None, None], -1, 0)
+        return axes[:, 0] * x + axes[:, 1] * y
+
 
 @dataclass
 class World:

@@ -106,8 +106,7 @@ def test_a_world_is_drawn_where_it_is_detected(seed):
     """The renderer and the projection are two computations of one camera."""
     rng = np.random.default_rng(seed)
     world = random_world(rng, 4, Ranges())
-    focal = 0.5 / np.tan(world.camera.field_of_view / 2)
-    left, _, right, _ = true_boxes(world, focal, 0.25, rng).sides[..., : len(world.agents)]
+    left, _, right, _ = true_boxes(world, 0.25, rng).sides[..., : len(world.agents)]
     assume(world.agents)
     drawn = agent_boxes(scene_of(world, rng), (500, 1000)) / 1000 - 0.5
     is_clear = (right - left > 0.002) & (right - left < 0.05) & (abs(left) < 0.4) & (drawn[..., 2] > drawn[..., 0])

@@ -35,7 +35,7 @@ def test_an_agent_is_painted_where_its_label_was_worked_out(seed):
     """The pixels that change when one agent is added, against the box of the separate projection."""
     town, rng = make_town(0, seed % 5), np.random.default_rng(seed)
     world = random_world(rng, 2, town.ranges)
-    boxes = true_boxes(world, 0.5 / np.tan(world.camera.field_of_view / 2), 1 / 6, rng).sides[:, 0, : len(world.agents)]
+    boxes = true_boxes(world, 1 / 6, rng).sides[:, 0, : len(world.agents)]
     candidates = np.flatnonzero(
         (boxes[3] - boxes[1] > 0.03) & (np.abs(boxes[[0, 2]]).max(0) < 0.45) & (boxes[3] < 0.16)
     )

@@ -18,11 +18,11 @@ class View:
         `pitch` moves the horizon down, as a share of the image's height.
         """
         self.height, self.width = size
-        focal, self.horizon = self.width / 2 / np.tan(camera.field_of_view / 2), (camera.horizon + pitch) * self.height
-        sin, cos = np.sin(camera.yaw[frame]), np.cos(camera.yaw[frame])
+        focal, self.horizon = camera.focal_length(self.width), (camera.horizon + pitch) * self.height
+        right, ahead = camera.axes(frame)
         intrinsics = np.array([[focal, 0, self.width / 2 - 0.5], [0, focal, self.horizon - 0.5], [0, 0, 1]])
         # The matrix maps a world offset from the camera to (column, row, 1) times the depth.
-        self.matrix = intrinsics @ np.array([[cos, -sin, 0], [0, 0, -1], [sin, cos, 0]])
+        self.matrix = intrinsics @ np.array([[*right, 0], [0, 0, -1], [*ahead, 0]])
         self.position, self.focal = np.append(camera.track[frame], camera.height), focal
 
     def outlines(self, quads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
