@@ -155,7 +155,7 @@ def train(
 
     - `config`: a built-in config such as `"x3d_m"`, a YAML file, or a saved model or run folder to fine-tune.
     - `data`: the folder of TACO, nuScenes or OATS, or a CSV that lists your own clips.
-    - `out`: the run folder to write checkpoints and logs to.
+    - `out`: the run folder to write models and logs to.
     - `overrides`: settings that override the config's, such as `["train.epochs=10"]`.
     - `precision`: `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the hardware supports natively.
     - `options`: how to open the dataset. `splits`, `fold`, `labels`, `skip_missing` and `dataset` are the

@@ -121,7 +121,7 @@ def test_the_examples_run(page, cli, folder, trained):
         elif language == "yaml":
             shutil.copy(resolve_model_file(trained), "official.safetensors")
             (folder / "recipe.yaml").write_text(block)
-            assert fusion_tree(load_recipe("recipe.yaml")).checkpoints()
+            assert fusion_tree(load_recipe("recipe.yaml")).member_epochs()
         for line, _ in commands_in(language, block):
             if line in to_run:
                 cli(*at_a_tiny_size(line))

@@ -6,12 +6,11 @@ chosen from these tables. The same command resumes. Processes that are started s
 
 import argparse
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import yaml
 
-from road_aar.cli import options
 from road_aar.config import yaml_layers
 from road_aar.config.loading import load_config
 from road_aar.data.datasets.base import Dataset
@@ -26,7 +25,7 @@ from road_aar.pipeline.task_locks import do_free_tasks, task_lock
 from road_aar.storage.files import write_bytes
 from tools.ablation_tables import AblationTables
 from tools.running import run_tool
-from tools.val_from_train import ValFromTrain
+from tools.study_command import dataset_with_val, study_parser, write_and_print
 
 
 class Ablations:
@@ -43,7 +42,13 @@ class Ablations:
         return Sweep(given.config, self.dataset, self.out / "single", settings, given.seeds, given.overrides)
 
     def recipe(self, seed: int) -> Recipe:
-        """Every branch at the config's length, and a standard model at twice that length."""
+        """Load the ensemble's recipe, with this training seed."""
+        overrides = [f"train.seed={seed}", *self.arguments.overrides]
+        return load_recipe(str(self._recipe_file), overrides, self.dataset.settings)
+
+    @cached_property
+    def _recipe_file(self) -> Path:
+        """Write the recipe: every branch at the config's length, and a standard model at twice that length."""
         config = self.arguments.config
         length = load_config(config, self.arguments.overrides).input.frames
         family = {
@@ -55,7 +60,7 @@ class Ablations:
         weights = {f"net/*/{2 * length}": 0, f"net/standard/{2 * length}": 1}
         content = {"backbones": {"net": family}, "weights": weights, "student": self.plan["student"]}
         write_bytes(path := self.out / "ensemble.yaml", yaml.safe_dump(content, sort_keys=False).encode())
-        return load_recipe(str(path), [f"train.seed={seed}", *self.arguments.overrides], self.dataset.settings)
+        return path
 
     def folder(self, name: str, seed: int) -> Path:
         return self.out / f"{name}-seed{seed}"
@@ -89,25 +94,16 @@ class Ablations:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    options.add_config(parser)
-    options.add_data(parser)
-    options.add_out(parser, "DIR", "gets ablations.md and the run folders")
-    parser.add_argument("--plan", type=Path, default=Path(__file__).with_suffix(".yaml"))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = study_parser(__doc__, Path(__file__).with_suffix(".yaml"), "gets ablations.md and the run folders")
     parser.add_argument("--unlabelled", type=Path, help="a dataset whose train clips the student sees without labels")
-    options.add_overrides(parser)
     arguments = parser.parse_intermixed_args()
-    dataset = options.dataset_from_arguments(arguments)
-    study = Ablations(arguments, dataset if dataset.has_split("val") else ValFromTrain(dataset))
+    study = Ablations(arguments, dataset_with_val(arguments))
     tasks = study.tasks()
     do_free_tasks(tasks, study.out)
     for name, task in tasks.items():  # wait for those that other processes took
         with task_lock(name, study.out, wait=True):
             task()
-    with task_lock("the tables", study.out, wait=True):
-        write_bytes(study.out / "ablations.md", (text := AblationTables(study).markdown()).encode())
-    print(text)
+    write_and_print(AblationTables(study).markdown, study.out / "ablations.md")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Check that `run` survives injected faults: `python -m tools.drill --out DIR`. It needs a POSIX system.
 
-`run` is killed or interrupted at random moments, runs out of disk space, and finds its newest checkpoint damaged. It
-must never print a traceback or leave a process behind, and must end with the same scores as an undisturbed run.
+`run` is killed or interrupted at random moments, runs out of disk space, and finds its newest training state damaged.
+It must never print a traceback or leave a process behind, and must end with the same scores as an undisturbed run.
 """
 
 import argparse

@@ -16,14 +16,13 @@ from road_aar.cli import options
 from road_aar.data.datasets.base import Dataset
 from road_aar.pipeline.sweep import Sweep
 from road_aar.pipeline.sweep_settings import Setting
-from road_aar.pipeline.task_locks import task_lock
 from road_aar.report.curves import draw_curves
 from road_aar.scoring.tables import as_markdown, table_notes
 from road_aar.storage.files import write_bytes
 from road_aar.storage.run_folder import best_epoch
 from road_aar.training.video.jobs import Job
 from tools.running import run_tool
-from tools.val_from_train import ValFromTrain
+from tools.study_command import dataset_with_val, study_parser, write_and_print
 
 _POLL_SECONDS = 30
 
@@ -102,23 +101,16 @@ def _best_row(job: Job) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    options.add_config(parser)
-    options.add_data(parser)
-    options.add_out(parser, "DIR", "gets study.md, curves.png and the files of a sweep")
-    parser.add_argument("--plan", type=Path, default=Path(__file__).with_suffix(".yaml"))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = study_parser(
+        __doc__, Path(__file__).with_suffix(".yaml"), "gets study.md, curves.png and the files of a sweep"
+    )
     options.add_windows(parser)
     options.add_precision(parser)
-    options.add_overrides(parser)
     arguments = parser.parse_intermixed_args()
-    dataset = options.dataset_from_arguments(arguments)
-    dataset.label_file("test")  # without test labels, there would be nothing to report on
-    study = Study(arguments, dataset if dataset.has_split("val") else ValFromTrain(dataset))
+    study = Study(arguments, dataset_with_val(arguments))
+    study.dataset.label_file("test")  # without test labels, there would be nothing to report on
     final = study.train()
-    with task_lock("the study's report", arguments.out, wait=True):
-        write_bytes(arguments.out / "study.md", (text := study.report(final)).encode())
-    print(text)
+    write_and_print(lambda: study.report(final), arguments.out / "study.md")
 
 
 if __name__ == "__main__":

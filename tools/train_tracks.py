@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from road_aar.config.video import Config, TrainConfig
+from road_aar.config.sections import TrainConfig
+from road_aar.config.video import Config
 from road_aar.data.readers.base import FPS
 from road_aar.labels.space import TACO_LABELS
 from road_aar.models.backbones.track_features import mirrored

@@ -115,7 +115,7 @@ def add_details(index: Index, hits: Sequence[Hit], *, peaks: bool = True) -> Non
             # A scan may have moved the rows since the search read them.
             offsets = pc.index_in(stamps, file.read(["stamp"])["stamp"].combine_chunks()).to_pylist()
             if None in offsets:
-                raise UserError(f"A scan changed {index.folder} during the search. Search again.")
+                raise UserError(index.changed_during_search)
             rows = np.concatenate([np.add(hit.segments, at) for hit, at in zip(part_hits, offsets, strict=True)])
             group_size = file.metadata.row_group(0).num_rows  # Only the last row group may be smaller.
             groups, group_positions = np.unique(rows // group_size, return_inverse=True)

@@ -105,6 +105,11 @@ class Index:
                 f"({self.settings.scoring}). Use the same model and options, or another index."
             )
 
+    @property
+    def changed_during_search(self) -> str:
+        """Return the error message for a search that finds that a running scan has moved its rows."""
+        return f"A scan changed {self.folder} during the search. Search again."
+
     @contextmanager
     def reading(self, part: Path, as_dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
         """Open a part as a `ParquetFile` for the length of a `with` block, verifying the checksums of what is read.

@@ -127,7 +127,7 @@ class _PartSearch:
         except DamagedPart as error:
             return f"{error} Its inputs were not searched."
         except FileNotFoundError:
-            return f"A scan changed {self.index.folder} during the search. Search again."
+            return self.index.changed_during_search
 
     def _search(self, part: Path, rows: pa.Table) -> _PartResult:
         """Find the hits in the rows of one part, and return them with the inputs to list.

@@ -14,7 +14,7 @@ from road_aar.storage.run_folder import RunFolder
 def add_command(commands: options.Commands) -> None:
     """Add the `average` command and its arguments to the command-line parser."""
     parser = options.add_command(commands, "average", average)
-    parser.add_argument("run", type=user_path, metavar="RUN", help="the run folder whose checkpoints are averaged")
+    parser.add_argument("run", type=user_path, metavar="RUN", help="the run folder whose saved models are averaged")
     parser.add_argument(
         "--epochs",
         type=int,

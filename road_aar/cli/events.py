@@ -26,7 +26,7 @@ def add_command(commands: options.Commands) -> None:
         metavar="CONFIG",
         help=f"a YAML file, or the name of a built-in config: {', '.join(yaml_layers.built_in(SHIPPED))}",
     )
-    options.add_out(training, "RUN", "the run folder to write checkpoints and logs to")
+    options.add_out(training, "RUN", "the run folder to write models and logs to")
     options.add_overrides(training)
     evaluating.add_argument(
         "run", type=user_path, metavar="RUN", help="the run folder that `events train` wrote, or a saved model from it"

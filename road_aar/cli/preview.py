@@ -5,7 +5,10 @@ from argparse import Namespace
 from road_aar.cli import events, options
 from road_aar.cli.messages import say
 from road_aar.config.loading import load_config
+from road_aar.errors import UserError, listing
 from road_aar.storage import outputs
+
+_VIDEO_OPTIONS = ("splits", "fold", "labels", "dataset", "dataset_setting", "skip_missing")
 
 
 def add_command(commands: options.Commands) -> None:
@@ -33,6 +36,9 @@ def preview(arguments: Namespace) -> None:
     """Write a picture or video of training clips before and after augmentation, with their labels."""
     out = options.output_file(arguments, outputs.PREVIEW)
     if events.is_event_config(arguments.config):
+        if given := [name for name in _VIDEO_OPTIONS if getattr(arguments, name)]:
+            flags = listing([f"--{name.replace('_', '-')}" for name in given])
+            raise UserError(f"{arguments.config} is a config for event cameras, whose datasets take no {flags}.")
         events.preview(arguments)
     else:
         from road_aar.report.preview import write_preview

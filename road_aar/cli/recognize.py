@@ -79,6 +79,10 @@ def recognize(arguments: Namespace) -> None:
         seconds=arguments.segment,
         crop=arguments.crop,
     )
+    if arguments.attention:
+        from road_aar.report.attention import require_attention
+
+        require_attention(model.model_set)
     among = set(matching_any(arguments.find, model.classes)) if arguments.find else None
     fps = model.model_set.frame_rate(arguments.fps)
     model.model_set.report_assumed_rate(arguments.fps, clips)

@@ -30,6 +30,7 @@ class ResultPrinter:
     def __init__(self, output_format: str, among: set[str] | None, threshold: float | None) -> None:
         self.output_format, self.among, self.threshold = output_format, among, threshold
         self._held: list[Recognition] = []
+        self._found_any = False
         self._printed = 0
 
     def __enter__(self) -> Self:
@@ -39,13 +40,12 @@ class ResultPrinter:
         """Print the results that were held back, highest score first, and close the JSON list."""
         for result in sorted(self._held, key=lambda result: -self._best_score(result)[0]):
             self._print(result)
-        if self._held and self.output_format != "text":
+        if self._held and not self._found_any and self.output_format != "text":
             nearest = max(self._held, key=self._best_score)
-            if not any(result.sightings(self.among, self.threshold) for result in self._held):
-                score, name = self._best_score(nearest)
-                log.info("Nothing was found; the nearest is %s, at %.2f, in %s.", name, score, printable(nearest.name))
+            score, name = self._best_score(nearest)
+            log.info("Nothing was found; the nearest is %s, at %.2f, in %s.", name, score, printable(nearest.name))
         if self.output_format == "json":
-            _write("]\n" if self._printed else "[]\n")
+            _write(json_list_end(self._printed))
 
     def add(self, result: Recognition) -> None:
         """Print a result now or, when searching for classes, log its hits and hold it back until exit."""
@@ -54,6 +54,7 @@ class ResultPrinter:
             return
         self._held.append(result)
         if sightings := result.sightings(self.among, self.threshold):
+            self._found_any = True
             log.info("%s: %s", printable(result.name), ", ".join(dict.fromkeys(each.activity for each in sightings)))
 
     def _best_score(self, result: Recognition) -> tuple[float, str]:
@@ -71,8 +72,8 @@ class ResultPrinter:
         self._printed += 1
 
     def _as_json(self, result: Recognition, sightings: list[Sighting]) -> str:
-        """Format a result as the next item of the JSON list, preceded by `[` if it is the first and by `,` if not."""
-        return f"{',' if self._printed else '['}{json.dumps(result.as_json(sightings))}\n"
+        """Format a result as the next item of the JSON list."""
+        return json_list_item(result.as_json(sightings), self._printed)
 
     def _as_csv(self, result: Recognition, sightings: list[Sighting]) -> str:
         """Format a result as CSV rows, preceded by the header if it is the first."""
@@ -83,6 +84,16 @@ class ResultPrinter:
         score, best = self._best_score(result)
         nothing = f"  nothing; the nearest is {best}, at {score:.2f}" if score else "  nothing"
         return "\n".join([printable(result.name), *(map(as_line, sightings) if sightings else [nothing]), ""])
+
+
+def json_list_item(item: object, position: int) -> str:
+    """Format the item at `position`, from 0, of a JSON list that is printed one item to a line."""
+    return f"{',' if position else '['}{json.dumps(item)}\n"
+
+
+def json_list_end(length: int) -> str:
+    """Return the text that closes a JSON list after `length` items from `json_list_item`."""
+    return "]\n" if length else "[]\n"
 
 
 def as_csv(name: str, sightings: Iterable[Sighting]) -> str:

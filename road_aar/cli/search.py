@@ -1,6 +1,5 @@
 """The `road-aar search` command."""
 
-import json
 import logging
 import math
 import sys
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from road_aar.cli import options
 from road_aar.cli.messages import command
-from road_aar.cli.result_printer import CSV_HEADER, as_csv, as_line, printable
+from road_aar.cli.result_printer import CSV_HEADER, as_csv, as_line, json_list_end, json_list_item, printable
 from road_aar.errors import UserError, counted, listing
 from road_aar.storage import outputs
 from road_aar.storage.files import require_writable, user_path
@@ -124,7 +123,6 @@ def _print_json(found: Found) -> None:
 
     listed = list(found.by_input())
     add_details(found.index, [hit for _, hits in listed for hit in hits], peaks=False)
-    sys.stdout.write("[")
     for number, (source, hits) in enumerate(listed):
         entry = {
             "input": source.input,
@@ -132,8 +130,8 @@ def _print_json(found: Found) -> None:
             "lost": [{"start": start, "end": end} for start, end in source.lost_stretches],
             "recorded": source.recorded.isoformat() if source.recorded else None,
         }
-        sys.stdout.write(f"{',' if number else ''}{json.dumps(entry)}\n")
-    sys.stdout.write("]\n")
+        sys.stdout.write(json_list_item(entry, number))
+    sys.stdout.write(json_list_end(len(listed)))
 
 
 def _write_files(found: Found, arguments: Namespace) -> None:

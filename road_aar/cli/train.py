@@ -6,7 +6,6 @@ from road_aar.cli import options
 from road_aar.cli.messages import say, say_model_written
 from road_aar.config.crop import Crop
 from road_aar.config.loading import load_config
-from road_aar.errors import UserError, listing
 from road_aar.pipeline.run import train_one
 from road_aar.storage.model_locations import resolve_model_file
 from road_aar.storage.run_folder import RunFolder, best_epoch
@@ -17,7 +16,7 @@ def add_command(commands: options.Commands) -> None:
     parser = options.add_command(commands, "train", train, resumes=True)
     options.add_config(parser)
     options.add_data(parser)
-    options.add_out(parser, "RUN", "the run folder to write checkpoints and logs to")
+    options.add_out(parser, "RUN", "the run folder to write models and logs to")
     options.add_crop(parser)
     options.add_precision(parser)
     options.add_overrides(parser)
@@ -28,13 +27,6 @@ def train(arguments: Namespace) -> None:
     dataset = options.dataset_from_arguments(arguments)
     crop = [f"input.crop={Crop.parse(arguments.crop)}"] if arguments.crop else []
     config = load_config(arguments.config, [*arguments.overrides, *crop], dataset.settings)
-    if unused := {word.split(".")[1] for word in arguments.overrides if word.startswith("plugins.")} - {
-        *config.plugins
-    }:
-        raise UserError(
-            f"Settings are given for the plug-in {listing(sorted(unused))}, which this model does not use. "
-            "Choose it, as with head.kind=NAME, or leave its settings out."
-        )
     train_one(config, dataset, arguments.out, arguments.precision)
     run = RunFolder(arguments.out)
     if run.best_file.exists() and (epoch := best_epoch(history := run.history())):

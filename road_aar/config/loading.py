@@ -1,7 +1,7 @@
 """Loading a video model's config: from a built-in name, a YAML file or a saved model, with overrides."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from road_aar.config import yaml_layers
 from road_aar.config.hub_backbones import HUB_PREFIX, read_architecture
 from road_aar.config.video import Config
 from road_aar.config.yaml_layers import Layer
-from road_aar.errors import UserError
+from road_aar.errors import UserError, listing
 from road_aar.labels.space import LabelSpace
 from road_aar.storage.files import user_path
 from road_aar.storage.model_locations import is_model_folder, is_on_hub, named_model, resolve_model_file
@@ -29,7 +29,20 @@ def load_config(name: str, overrides: Sequence[str] = (), data: DataSettings | N
 
     `name` is a built-in config, a YAML file, or a saved model or run folder to fine-tune.
     """
-    return build_config(name, [config_layer(name), parse_overrides(overrides, data)], data)
+    changes = parse_overrides(overrides, data)
+    config = build_config(name, [config_layer(name), changes], data)
+    require_plugins_in_use(changes, [config])
+    return config
+
+
+def require_plugins_in_use(overrides: Layer, configs: Iterable[Config]) -> None:
+    """Raise `UserError` if `overrides` has settings for a plug-in that none of the configs built from it uses."""
+    used = {name for config in configs for _, name in config.named_parts}
+    if unused := sorted(overrides.get("plugins", {}).keys() - used):
+        raise UserError(
+            f"Settings are given for the plug-in {listing(unused)}, but no model uses it. "
+            "Choose it, as with head.kind=NAME, or leave its settings out."
+        )
 
 
 def parse_overrides(overrides: Sequence[str], data: DataSettings | None) -> Layer:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from road_aar.config.video import InputConfig, WindowLength
+from road_aar.config.sections import InputConfig, WindowLength
 from road_aar.data.clips import Clip
 from road_aar.errors import UserError
 

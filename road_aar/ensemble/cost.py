@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from road_aar.data.clips import Clip
 from road_aar.data.windows import windows_of
-from road_aar.ensemble.fusion import Checkpoint
+from road_aar.ensemble.fusion import MemberEpoch
 from road_aar.ensemble.score_cache import ScoredModel
 from road_aar.models.saved import load_model
 from road_aar.models.video_model import VideoModel
@@ -17,9 +17,9 @@ from road_aar.models.video_model import VideoModel
 class Costs:
     """The FLOPs that each saved model of an ensemble needs for an average one of `clips`, with this `sampling`."""
 
-    def __init__(self, files: Mapping[Checkpoint, ScoredModel], clips: Sequence[Clip], sampling: str) -> None:
+    def __init__(self, files: Mapping[MemberEpoch, ScoredModel], clips: Sequence[Clip], sampling: str) -> None:
         self.trunks: dict[object, float] = {}  # FLOPs per clip, by trunk key
-        self.tails_and_heads: dict[Checkpoint, tuple[object, float]] = {}  # the trunk's key, and FLOPs per clip
+        self.tails_and_heads: dict[MemberEpoch, tuple[object, float]] = {}  # the trunk's key, and FLOPs per clip
         member_flops: dict[str, tuple[float, float]] = {}
         for (name, epoch), source in files.items():
             model = load_model(source.model)
@@ -31,13 +31,13 @@ class Costs:
             self.trunks[trunk_key] = member_flops[name][0]
             self.tails_and_heads[name, epoch] = trunk_key, member_flops[name][1]
 
-    def operations(self, chosen: Collection[Checkpoint]) -> float:
-        """Return the FLOPs needed to score one clip with the `chosen` checkpoints. A shared trunk is counted once."""
-        entries = [self.tails_and_heads[checkpoint] for checkpoint in chosen]
+    def operations(self, chosen: Collection[MemberEpoch]) -> float:
+        """Return the FLOPs needed to score one clip with the `chosen` saved models. A shared trunk is counted once."""
+        entries = [self.tails_and_heads[member_epoch] for member_epoch in chosen]
         return sum(self.trunks[key] for key in {key for key, _ in entries}) + sum(cost for _, cost in entries)
 
-    def share(self, chosen: Collection[Checkpoint]) -> float:
-        """Return the FLOPs of the `chosen` checkpoints as a fraction of the whole ensemble's."""
+    def share(self, chosen: Collection[MemberEpoch]) -> float:
+        """Return the FLOPs of the `chosen` saved models as a fraction of the whole ensemble's."""
         return self.operations(chosen) / self.operations(self.tails_and_heads)
 
 

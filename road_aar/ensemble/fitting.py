@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from road_aar.ensemble.fusion import Checkpoint, weighted_mean
+from road_aar.ensemble.fusion import MemberEpoch, weighted_mean
 from road_aar.errors import UserError
 from road_aar.runtime.progress import progress
 from road_aar.scoring.bootstrap import weighted_average_precisions
@@ -18,7 +18,7 @@ from road_aar.scoring.scores import Scores
 
 FOLDS = 5
 _ROUNDS = 20
-Cost = Callable[[Collection[Checkpoint]], float]  # returns their cost as a fraction of the whole ensemble's
+Cost = Callable[[Collection[MemberEpoch]], float]  # returns their cost as a fraction of the whole ensemble's
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Fit:
     the fitted weights did not beat equal ones, which are therefore kept.
     """
 
-    weights: dict[Checkpoint, int] | None  # None stands for the whole recipe with equal weights
+    weights: dict[MemberEpoch, int] | None  # None stands for the whole recipe with equal weights
     cost: float
     fitted_map: float
     equal_map: float
@@ -37,9 +37,9 @@ class Fit:
 
 
 def fit_fusion(
-    members: Mapping[Checkpoint, Scores], whole: Scores, truth: np.ndarray, cost: Cost, budget: float
+    members: Mapping[MemberEpoch, Scores], whole: Scores, truth: np.ndarray, cost: Cost, budget: float
 ) -> Fit:
-    """Choose checkpoints and integer weights that maximise mAP within `budget`, and return them as a `Fit`.
+    """Choose saved models and integer weights that maximise mAP within `budget`, and return them as a `Fit`.
 
     `whole` is the fusion of all `members` with equal weights. `truth` holds the (clips, classes) labels in the order
     of `whole`. The fitted weights are kept only if they beat equal weights in cross-validation. If the budget rules
@@ -57,8 +57,8 @@ def fit_fusion(
     folds = np.random.default_rng(0).permutation(len(ids)) % FOLDS
     fitted, equal = np.empty(truth.shape), whole.values.copy()
 
-    def fused(weights: Mapping[Checkpoint, int]) -> np.ndarray:
-        """Return the (clips, classes) weighted mean of the scores of the checkpoints in `weights`."""
+    def fused(weights: Mapping[MemberEpoch, int]) -> np.ndarray:
+        """Return the (clips, classes) weighted mean of the scores of the saved models in `weights`."""
         return weighted_mean([members[key] for key in weights], list(weights.values())).table(ids, classes)
 
     with progress("fitting", FOLDS + 1, "fold") as bar:
@@ -77,21 +77,21 @@ def fit_fusion(
 
 
 def _forward_selection(
-    tables: Mapping[Checkpoint, tuple[list[int], np.ndarray]],
+    tables: Mapping[MemberEpoch, tuple[list[int], np.ndarray]],
     truth: np.ndarray,
     rows: np.ndarray,
     cost: Cost,
     budget: float,
-) -> dict[Checkpoint, int]:
-    """Greedily pick checkpoints, with replacement and within `budget`, and return how often each was picked.
+) -> dict[MemberEpoch, int]:
+    """Greedily pick saved models, with replacement and within `budget`, and return how often each was picked.
 
-    Each round adds the checkpoint that most raises the summed AP on the clips that the mask `rows` selects. `tables`
-    holds each checkpoint's columns in `truth`, and its scores. A class's AP depends only on the sum of its members'
+    Each round adds the saved model that most raises the summed AP on the clips that the mask `rows` selects. `tables`
+    holds each saved model's columns in `truth`, and its scores. A class's AP depends only on the sum of its members'
     scores, so no mean is taken. Raises a `UserError` if some class stays uncovered.
     """
     truth, clip_weights = truth[rows], np.ones((1, rows.sum()))
     total, precisions = np.zeros(truth.shape), np.full(truth.shape[1], -1.0)  # -1 marks an uncovered class
-    counts: Counter[Checkpoint] = Counter()
+    counts: Counter[MemberEpoch] = Counter()
     tables = {key: (columns, values[rows]) for key, (columns, values) in tables.items()}
     for _ in range(_ROUNDS):
         trials = {

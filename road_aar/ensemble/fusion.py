@@ -18,17 +18,17 @@ from road_aar.errors import UserError, listing, suggestion
 from road_aar.labels.space import STANDARD, in_standard_order
 from road_aar.scoring.scores import Scores
 
-Checkpoint = tuple[str, int]  # a member's name and an epoch
+MemberEpoch = tuple[str, int]  # a member's name and an epoch, which stand for one saved model
 
 
 @dataclass(eq=False)
 class Node:
-    """A node of the fusion tree: a leaf is one checkpoint, and any other node is its children's weighted mean."""
+    """A node of the fusion tree: a leaf is one saved model, and any other node is its children's weighted mean."""
 
     path: str
     weight: float = 1.0
     children: list[Node] = field(default_factory=list)
-    checkpoint: Checkpoint | None = None
+    member_epoch: MemberEpoch | None = None
 
     def child(self, path: str) -> Node:
         """Return the child with this path, which is created and appended if it does not exist yet."""
@@ -42,9 +42,9 @@ class Node:
         for node in self.children:
             yield from node.walk()
 
-    def checkpoints(self) -> list[Checkpoint]:
-        """Return the checkpoints of all leaves at or below this node."""
-        return [node.checkpoint for node in self.walk() if node.checkpoint]
+    def member_epochs(self) -> list[MemberEpoch]:
+        """Return the saved models of all leaves at or below this node."""
+        return [node.member_epoch for node in self.walk() if node.member_epoch]
 
 
 def fusion_tree(recipe: Recipe) -> Node:
@@ -61,7 +61,7 @@ def fusion_tree(recipe: Recipe) -> Node:
         node = node.child(f"{member.backbone}/{member.branch}")
         node = node.child(f"{node.path}/{member.config.input.frames}")
         for epoch in member.epochs[-1:] if member.average else member.epochs:
-            node.child(f"{node.path}/{epoch}").checkpoint = (member.name, epoch)
+            node.child(f"{node.path}/{epoch}").member_epoch = (member.name, epoch)
     nodes = list(root.walk())[1:]
     for pattern, weight in recipe.weights.items():
         if not 0 <= weight < math.inf:
@@ -82,7 +82,7 @@ def fusion_tree(recipe: Recipe) -> Node:
             if weight or not (node.path.endswith(f"/{MERGED}") and all(child in matches for child in node.children)):
                 node.weight = weight
     _prune(root)
-    used = {name for name, _ in root.checkpoints()}
+    used = {name for name, _ in root.member_epochs()}
     covered = {name for member in recipe.members if member.name in used for name in member.config.classes}
     if uncovered := [name for name in recipe.classes if name not in covered]:
         raise UserError(
@@ -91,9 +91,9 @@ def fusion_tree(recipe: Recipe) -> Node:
     return Node("", children=list(_leaves(root, 1.0))) if recipe.fusion == "flat" else root
 
 
-def fused_paths(recipe: Recipe) -> dict[Checkpoint, str]:
-    """Return the tree path, such as `x3d/standard/16/100`, of each checkpoint that the recipe fuses."""
-    return {node.checkpoint: node.path for node in fusion_tree(recipe).walk() if node.checkpoint}
+def fused_paths(recipe: Recipe) -> dict[MemberEpoch, str]:
+    """Return the tree path, such as `x3d/standard/16/100`, of each saved model that the recipe fuses."""
+    return {node.member_epoch: node.path for node in fusion_tree(recipe).walk() if node.member_epoch}
 
 
 def _is_switched_off(root: Node, node: Node) -> bool:
@@ -103,23 +103,23 @@ def _is_switched_off(root: Node, node: Node) -> bool:
 
 def _leaves(node: Node, weight: float) -> Iterator[Node]:
     """Yield a copy of each leaf under `node`, weighted by `weight` times the weights on the path down to that leaf."""
-    if node.checkpoint:
-        yield Node(node.path, weight, checkpoint=node.checkpoint)
+    if node.member_epoch:
+        yield Node(node.path, weight, member_epoch=node.member_epoch)
     for child in node.children:
         yield from _leaves(child, weight * child.weight)
 
 
 def _prune(node: Node) -> None:
-    """Remove, in place, the descendants that have weight 0 and those that are left without any checkpoint."""
+    """Remove, in place, the descendants that have weight 0 and those that are left without any saved model."""
     for child in node.children:
         _prune(child)
-    node.children = [child for child in node.children if child.weight and (child.children or child.checkpoint)]
+    node.children = [child for child in node.children if child.weight and (child.children or child.member_epoch)]
 
 
-def fuse(node: Node, members: Mapping[Checkpoint, Scores]) -> Scores:
-    """Return the fused scores of the tree under `node`, given each checkpoint's scores in `members`."""
-    if node.checkpoint:
-        return members[node.checkpoint]
+def fuse(node: Node, members: Mapping[MemberEpoch, Scores]) -> Scores:
+    """Return the fused scores of the tree under `node`, given each saved model's scores in `members`."""
+    if node.member_epoch:
+        return members[node.member_epoch]
     return weighted_mean([fuse(child, members) for child in node.children], [child.weight for child in node.children])
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from road_aar.data.datasets.base import Dataset
-from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
+from road_aar.ensemble.fusion import MemberEpoch, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
 from road_aar.ensemble.recipe_file import split_key
 from road_aar.ensemble.score_cache import ScoredModel, cached_scores
@@ -23,7 +23,7 @@ def training_jobs(recipe: Recipe, runs: Path) -> list[Job]:
 
     Members that are existing saved models need no training, and get no job.
     """
-    needed = {name for name, _ in fusion_tree(recipe).checkpoints()}
+    needed = {name for name, _ in fusion_tree(recipe).member_epochs()}
     needed |= {member.parent.name for member in recipe.members if member.parent and member.name in needed}
     jobs = []
     for member in (member for member in recipe.members if member.name in needed and not member.file):
@@ -57,23 +57,23 @@ def choose_jobs(jobs: Sequence[Job], wanted: Sequence[str]) -> list[Job]:
     return [job for job in jobs if job.name in chosen]
 
 
-def model_files(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, ScoredModel]:
-    """Return the model file and the score cache folder of each checkpoint that the recipe fuses.
+def model_files(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[MemberEpoch, ScoredModel]:
+    """Return the model file and the score cache folder of each saved model that the recipe fuses.
 
     They may not exist yet. A member with weight averaging gives its averaged model, or its last fused epoch if
     `averaged` is false.
     """
     members = {member.name: member for member in recipe.members}
     files = {}
-    for name, epoch in fusion_tree(recipe).checkpoints():
+    for name, epoch in fusion_tree(recipe).member_epochs():
         member, run = members[name], RunFolder(runs / name)
         path = run.average_file(member.epochs) if member.average and averaged else run.model_file(epoch)
         files[name, epoch] = ScoredModel(member.file or path, run.path / "scores")
     return files
 
 
-def existing_model_files(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[Checkpoint, ScoredModel]:
-    """Return each fused checkpoint's model file and cache folder. Raise a `UserError` if a model is missing."""
+def existing_model_files(recipe: Recipe, runs: Path, *, averaged: bool = True) -> dict[MemberEpoch, ScoredModel]:
+    """Return the file and cache folder of each fused model. Raise a `UserError` if a model is missing."""
     files = model_files(recipe, runs, averaged=averaged)
     for (name, epoch), source in files.items():
         if not source.model.exists():
@@ -85,8 +85,8 @@ def existing_model_files(recipe: Recipe, runs: Path, *, averaged: bool = True) -
     return files
 
 
-def trained_model_files(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Checkpoint, ScoredModel]:
-    """Return each fused checkpoint's model file and cache folder, after creating any missing weight-averaged models.
+def trained_model_files(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[MemberEpoch, ScoredModel]:
+    """Return the file and cache folder of each fused model, after creating any missing weight-averaged models.
 
     Raises a `UserError` if a member has not been trained.
     """
@@ -101,8 +101,8 @@ def trained_model_files(recipe: Recipe, runs: Path, dataset: Dataset) -> dict[Ch
 
 def member_scores(
     recipe: Recipe, runs: Path, dataset: Dataset, split: str, precision: str = "auto", occlusion: str | None = None
-) -> dict[Checkpoint, Scores]:
-    """Return the scores on `split` of each checkpoint that the recipe fuses. Only what is not cached is computed."""
+) -> dict[MemberEpoch, Scores]:
+    """Return the scores on `split` of each saved model that the recipe fuses. Only what is not cached is computed."""
     files = trained_model_files(recipe, runs, dataset)
     scores = dict(
         zip(
@@ -120,8 +120,8 @@ def member_scores(
     return scores
 
 
-def fused_scores(recipe: Recipe, members: dict[Checkpoint, Scores], dataset: Dataset, split: str) -> Scores:
-    """Fuse the checkpoints' scores in `members` into the ensemble's scores for the recipe's classes.
+def fused_scores(recipe: Recipe, members: dict[MemberEpoch, Scores], dataset: Dataset, split: str) -> Scores:
+    """Fuse the saved models' scores in `members` into the ensemble's scores for the recipe's classes.
 
     The result's `about` records the split, the recipe, the members, and whether the clips are held out.
     """

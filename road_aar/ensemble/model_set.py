@@ -12,7 +12,7 @@ from road_aar.config import yaml_layers
 from road_aar.config.crop import Crop
 from road_aar.config.loading import DataSettings
 from road_aar.data.clips import Clip
-from road_aar.ensemble.fusion import Checkpoint, Node, fuse, fusion_tree
+from road_aar.ensemble.fusion import MemberEpoch, Node, fuse, fusion_tree
 from road_aar.ensemble.members import existing_model_files
 from road_aar.ensemble.recipe import load_recipe
 from road_aar.errors import UserError
@@ -38,7 +38,7 @@ class ModelSet:
     The weights are not read until `load` is called.
     """
 
-    files: dict[Checkpoint, Path]
+    files: dict[MemberEpoch, Path]
     tree: Node
     classes: Sequence[str]
     windows: str = "all"
@@ -133,7 +133,7 @@ def open_model_set(model: Path, runs: Path | None = None) -> ModelSet:
     if model.suffix in (".yaml", ".yml") or (not model.exists() and str(model) in yaml_layers.built_in("ensembles")):
         raise UserError(f"{model} is a recipe. Say where its members are, with --runs DIR.")
     path = resolve_model_file(model)
-    return ModelSet({("", 0): path}, Node("", checkpoint=("", 0)), read_card(path).config.classes)
+    return ModelSet({("", 0): path}, Node("", member_epoch=("", 0)), read_card(path).config.classes)
 
 
 def _members_data_settings(recipe: Path, runs: Path) -> DataSettings | None:

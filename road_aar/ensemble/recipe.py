@@ -10,8 +10,9 @@ from typing import Any
 import yaml
 
 from road_aar.config import yaml_layers
-from road_aar.config.loading import DataSettings, build_config, config_layer, parse_overrides
-from road_aar.config.video import BUILT_IN_WEIGHTS, Config
+from road_aar.config.loading import DataSettings, build_config, config_layer, parse_overrides, require_plugins_in_use
+from road_aar.config.sections import BUILT_IN_WEIGHTS
+from road_aar.config.video import Config
 from road_aar.config.yaml_layers import Layer
 from road_aar.ensemble.recipe_file import ALL_BRANCHES, Family, RecipeFile, WarmStart, validate
 from road_aar.errors import UserError, listing, suggestion
@@ -95,6 +96,9 @@ def load_recipe(name: str, overrides: Sequence[str] = (), data: DataSettings | N
             members += _members(
                 label, family, recipe, data, path.parent, layers, "epochs" in family_overrides.get(label, {})
             )
+            backbone_configs = [member.config for member in members if member.backbone == label]
+            require_plugins_in_use(backbone_overrides.get(label, {}), backbone_configs)
+        require_plugins_in_use(config_overrides, [member.config for member in members])
     except UserError as error:
         raise UserError(f"{name}: {error}") from error
     return Recipe(**vars(recipe), name=name, members=members)

@@ -1,11 +1,11 @@
-"""Batches of event histograms, with augmentation for training and corruption for robustness tests.
+"""Loads the samples of an event dataset as batches of histograms.
 
 Axes: B samples, T time bins, 2 polarities, (H, W) pixels.
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,6 @@ from road_aar.errors import UserError, listing
 from road_aar.events import gen1
 from road_aar.events.config import EventConfig
 from road_aar.events.samples import CLASSIFICATION, Sample
-from road_aar.events.transforms import EventDrop, EventMix, Geo, RandomErasing, Rng, ShapeAug
-from road_aar.events.warping import ZoomFlip
 from road_aar.runtime import distributed, resources
 from road_aar.runtime.devices import upload
 from road_aar.runtime.prefetching import load_ahead
@@ -108,45 +106,3 @@ class Histograms:
     def _read(self, indices: list[int]) -> Tensor:
         """Read the histograms of these samples from disk, and return them as (B, T, 2, H, W)."""
         return torch.stack([self.samples[index].frames(self.config.data.bins, self.config.size) for index in indices])
-
-
-def augmented(batch: Batch, config: EventConfig, rng: Rng) -> Batch:
-    """Return the batch with the training augmentations applied: geometric, EventMix, EventDrop and then ShapeAug.
-
-    ShapeAug comes last, because the rotation would otherwise resample the shapes' edges.
-    """
-    settings, batch = config.augment, _geo(batch, config, config.augment.zoom, rng)
-    if settings.mix:
-        batch.frames, batch.labels = EventMix(settings.mix)(batch.frames, batch.labels, rng)
-    for transform in (EventDrop(p=settings.drop), ShapeAug(settings.shape_size, settings.polygons, p=settings.shape)):
-        if transform.p:
-            batch.frames = transform(batch.frames, rng)
-    return batch
-
-
-def corrupted(batch: Batch, config: EventConfig, kind: str, rng: Rng) -> Batch:
-    """Return the batch with the test corruption `kind` applied to every sample.
-
-    `geo`, `drop` and `shape` are the paper's test sets, and `polygons` and `erase` are additions. For a detector,
-    `drop` means Random Erasing.
-    """
-    if kind == "geo":
-        return _geo(batch, config, 1.0, rng)
-    if kind in ("shape", "polygons"):
-        return replace(batch, frames=ShapeAug(config.test.shape_size, kind == "polygons")(batch.frames, rng))
-    return replace(
-        batch, frames=(RandomErasing() if kind == "erase" or config.detects else EventDrop())(batch.frames, rng)
-    )
-
-
-def _geo(batch: Batch, config: EventConfig, zoom_probability: float, rng: Rng) -> Batch:
-    """Return the batch with a random geometric augmentation applied.
-
-    Detection zooms and flips the frames with their boxes. Classification shifts, flips and rotates the frames, and
-    ignores `zoom_probability`.
-    """
-    settings = config.augment
-    if config.detects:
-        frames, boxes = ZoomFlip(zoom_probability, settings.flip)(batch.frames, batch.boxes, rng)
-        return Batch(frames, batch.labels, boxes)
-    return replace(batch, frames=Geo(settings.shift, settings.flip, settings.degrees)(batch.frames, rng))

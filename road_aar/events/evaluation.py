@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from road_aar.events.batches import Batch, Histograms, corrupted, list_samples
+from road_aar.events.batch_augmentation import corrupted
+from road_aar.events.batches import Batch, Histograms, list_samples
 from road_aar.events.config import EventConfig
 from road_aar.events.gen1_metrics import box_metrics
 from road_aar.events.resnet import SpikingResNet

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from road_aar.events.batches import Batch, Histograms, augmented
+from road_aar.events.batch_augmentation import augmented
+from road_aar.events.batches import Batch, Histograms
 from road_aar.events.config import EventConfig
 from road_aar.events.histogram import OFF, ON
 from road_aar.events.training import training_set

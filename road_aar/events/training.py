@@ -11,7 +11,8 @@ from torch import Tensor
 
 from road_aar.errors import UserError
 from road_aar.events import gen1
-from road_aar.events.batches import Batch, Histograms, augmented, list_samples
+from road_aar.events.batch_augmentation import augmented
+from road_aar.events.batches import Batch, Histograms, list_samples
 from road_aar.events.config import EventConfig
 from road_aar.events.evaluation import build_spiking_model, compute_metrics
 from road_aar.events.samples import Sample

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from road_aar.config.video import FrameFormat, InputConfig, WindowLength
+from road_aar.config.sections import FrameFormat, InputConfig, WindowLength
 from road_aar.data.clips import Clip
 from road_aar.data.windows import windows
 from road_aar.inference.views import View

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from road_aar.config.video import FrameFormat, WindowLength
+from road_aar.config.sections import FrameFormat, WindowLength
 from road_aar.data.clips import Clip
 from road_aar.data.readers.base import TIME_SLACK, Source, frame_positions_at
 from road_aar.data.readers.frames import Size

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from road_aar.config.video import AugmentConfig, Config
+from road_aar.config.sections import AugmentConfig
+from road_aar.config.video import Config
 from road_aar.data.clips import Clip
 
 if TYPE_CHECKING:

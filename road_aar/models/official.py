@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from road_aar.config.video import Config, HeadConfig, InputConfig, ModelConfig
+from road_aar.config.sections import HeadConfig, InputConfig, ModelConfig
+from road_aar.config.video import Config
 from road_aar.errors import UserError
 from road_aar.labels.space import TACO_LABELS
 from road_aar.models.build import build_model

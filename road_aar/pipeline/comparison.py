@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from road_aar.data.datasets.base import Dataset
-from road_aar.ensemble.fusion import Checkpoint, fuse, fusion_tree
+from road_aar.ensemble.fusion import MemberEpoch, fuse, fusion_tree
 from road_aar.ensemble.recipe import Recipe
 from road_aar.labels.space import STANDARD
 from road_aar.scoring.metrics import average_precisions, evaluate, mean_average_precision, mean_of, truth_and_scores
@@ -14,21 +14,21 @@ from road_aar.storage.run_folder import RunFolder
 
 
 def compare_with_members(
-    recipe: Recipe, members: dict[Checkpoint, Scores], fused: Scores, dataset: Dataset
+    recipe: Recipe, members: dict[MemberEpoch, Scores], fused: Scores, dataset: Dataset
 ) -> dict[str, Any]:
     """Return the ensemble's metrics on the scoring split, with its `thresholds` and a table of its `members`.
 
-    The table has a row for each fused checkpoint. It gives the mAP, over that checkpoint's classes, of the
-    checkpoint, of the standard model with the same backbone and length, and of the ensemble. Thresholds are chosen
+    The table has a row for each fused saved model. It gives the mAP, over that saved model's classes, of the
+    saved model, of the standard model with the same backbone and length, and of the ensemble. Thresholds are chosen
     only on val. The test split is for scoring, so with no val split there are none.
     """
     split = dataset.scoring_split
     metrics = evaluate(fused, dataset, split)
     precisions = {}
-    for checkpoint, scores in members.items():
+    for member_epoch, scores in members.items():
         classes = [name for name in scores.classes if name in recipe.classes]
         values = average_precisions(*truth_and_scores(scores, classes, dataset, split))
-        precisions[checkpoint] = dict(zip(classes, values, strict=True))
+        precisions[member_epoch] = dict(zip(classes, values, strict=True))
     by_name = {member.name: member for member in recipe.members}
     # These are the per-class APs of each standard model's last fused epoch, by backbone and length.
     standards = {
@@ -56,7 +56,7 @@ def compare_with_members(
     return metrics | {"members": rows, "thresholds": thresholds}
 
 
-def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, dataset: Dataset) -> list[dict[str, Any]]:
+def levels(recipe: Recipe, members: dict[MemberEpoch, Scores], runs: Path, dataset: Dataset) -> list[dict[str, Any]]:
     """Return the mAP at each level of the fusion tree, from the first standard member's last epoch up to the ensemble.
 
     Each row has the `level`, its number of `models` and its `mAP`. Levels that average only one part are left out.
@@ -67,7 +67,7 @@ def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, datase
     if first is None:
         return []
     epoch, rows = last_epochs[first.name], []
-    leaf_to_root = [node for node in fusion_tree(recipe).walk() if (first.name, epoch) in node.checkpoints()][::-1]
+    leaf_to_root = [node for node in fusion_tree(recipe).walk() if (first.name, epoch) in node.member_epochs()][::-1]
     names = (
         ["one model", "epochs", "lengths", "branches", "backbones"]
         if recipe.fusion == "levels"
@@ -82,7 +82,7 @@ def levels(recipe: Recipe, members: dict[Checkpoint, Scores], runs: Path, datase
             rows.append(
                 {
                     "level": name,
-                    "models": len(node.checkpoints()),
+                    "models": len(node.member_epochs()),
                     "mAP": _map_of(fuse(node, members), recipe, dataset),
                 }
             )

@@ -90,7 +90,7 @@ def estimate(
         trunk_validations * rates.trunk + sum(epochs_left) * rates.tail_and_head
     ) / config.train.validate_every
     caching = cached_windows * (rates.read + rates.trunk)
-    fused_models = sum(name == job.name for name, _ in fusion_tree(recipe).checkpoints() for job in jobs)
+    fused_models = sum(name == job.name for name, _ in fusion_tree(recipe).member_epochs() for job in jobs)
     scored_windows = sum(len(windows_of(clip, config.input, sampling)) for clip in (*val, *test))
     return Estimate(
         (learning * len(training.clips) + validating * len(val) + caching) / distributed.count(),

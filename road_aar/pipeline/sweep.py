@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock
 
 from road_aar.config import yaml_layers
-from road_aar.config.loading import build_config, config_layer, parse_overrides
+from road_aar.config.loading import build_config, config_layer, parse_overrides, require_plugins_in_use
 from road_aar.config.video import Config
 from road_aar.data.datasets.base import Dataset
 from road_aar.data.windows import checked_sampling
@@ -59,6 +59,8 @@ class Sweep:
             raise UserError(f"--best chooses each epoch on the val split, and {self.dataset.root} has none.")
         self.jobs_by_setting = [self._jobs_of(setting) for setting in self.settings]
         self.jobs = [job for jobs in self.jobs_by_setting for job in jobs]
+        words = [*self.overrides, *(word for setting in self.settings for word in setting.overrides)]
+        require_plugins_in_use(yaml_layers.parse_overrides(words), [job.config for job in self.jobs])
 
     @property
     def unfinished(self) -> list[Job]:

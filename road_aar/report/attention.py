@@ -29,21 +29,30 @@ from road_aar.storage.outputs import signature
 _WIDTH, _FPS, _LINE_HEIGHT = 768, 10, 22
 
 
+def require_attention(model_set: ModelSet) -> None:
+    """Raise `UserError` if a model whose attention would be drawn has a head that gives none.
+
+    Only a head's output tells, so one model of each kind of head runs on a blank window.
+    """
+    drawn = set(_model_path_by_class(model_set).values())
+    paths = zip(model_set.files.values(), model_set.cards, strict=True)
+    for kind, path in {card.config.head.kind: path for path, card in paths if path in drawn}.items():
+        model = model_set.load(path).to(devices.device())
+        blank = torch.zeros(1, model.config.input.frames, *model.config.input.size, 3, dtype=torch.uint8)
+        with torch.inference_mode():
+            if model(blank.to(devices.device())).attention is None:
+                raise UserError(f"--attention needs a head that has attention; {kind} has none.")
+
+
 def write_attention(
     model_set: ModelSet, seconds: float, clip: Clip, result: Recognition, sightings: Sequence[Sighting], out: Path
 ) -> None:
     """Write a video of `clip` to `out`, overlaid with the attention maps and agents' boxes of the `sightings`.
 
-    `seconds` is the segment length with which `result` was scored. In an ensemble, a class's attention comes from
-    the first model that has the class and reads pixels rather than tracks.
+    `seconds` is the segment length with which `result` was scored. Call `require_attention` first.
     """
     load = cache(lambda path: model_set.load(path).to(devices.device()))
-    model_paths = {
-        name: path
-        for path, card in reversed([*zip(model_set.files.values(), model_set.cards, strict=True)])
-        if not card.config.model.reads_tracks
-        for name in card.config.classes
-    }
+    model_paths = _model_path_by_class(model_set)
     height, width = model_set.cards[0].config.input.size
     size = round(_WIDTH * height / width), _WIDTH
     pictures = _video_frames(
@@ -56,6 +65,16 @@ def write_attention(
         size,
     )
     write_video(pictures, out, _FPS, signature("recognize"))
+
+
+def _model_path_by_class(model_set: ModelSet) -> dict[str, Path]:
+    """Return the model whose attention is drawn for each class: the first that has the class and reads pixels."""
+    return {
+        name: path
+        for path, card in reversed([*zip(model_set.files.values(), model_set.cards, strict=True)])
+        if not card.config.model.reads_tracks
+        for name in card.config.classes
+    }
 
 
 def _video_frames(
@@ -103,8 +122,6 @@ def _video_frames(
                     attention = model(
                         stacked[rows[model.config.input.window][0]].to(model.class_columns.device)
                     ).attention
-                if attention is None:
-                    raise UserError(f"--attention needs a head that has attention; {model.config.head.kind} has none.")
                 model_classes = [name for name in names if model_of(name) is model]
                 maps |= zip(
                     model_classes, attention[0, model.config.labels.columns(model_classes)].cpu().numpy(), strict=True

@@ -18,7 +18,7 @@ STOPPED_EARLY = "stopped_early"  # this key is in the last row of the history if
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The folder of one training run, with its config, checkpoints, saved models and metrics. It need not exist yet."""
+    """The folder of one training run, with its config, training state, saved models and metrics. It may not exist."""
 
     path: Path
 
@@ -33,21 +33,21 @@ class RunFolder:
 
     @property
     def has_saved_progress(self) -> bool:
-        """Return whether the run has saved any training progress: a checkpoint, or an epoch's model."""
+        """Return whether the run has saved any training progress: a training state, or an epoch's model."""
         return bool(self.state_files() or self.kept_epochs())
 
     @property
     def state_file(self) -> Path:
-        """Return the path of the newest checkpoint, the training state from which the run resumes."""
+        """Return the path of the newest training state, from which the run resumes."""
         return self.path / "state.pt"
 
     @property
     def earlier_state_file(self) -> Path:
-        """Return the path of the previous checkpoint, which is the fallback if the newest is damaged."""
+        """Return the path of the previous training state, which is the fallback if the newest is damaged."""
         return self.path / "state-before.pt"
 
     def state_files(self) -> list[Path]:
-        """Return the paths of the checkpoints that exist, the newest first."""
+        """Return the paths of the training states that exist, the newest first."""
         return [path for path in (self.state_file, self.earlier_state_file) if path.exists()]
 
     def model_file(self, epoch: int) -> Path:

@@ -242,7 +242,7 @@ class Learner(ABC):
         clips = listing((self.order.ids[index] for index in self.order.indices(step)), 32)
         raise UserError(
             f"The {what} of {self.job.name} turned NaN or infinite at step {step + 1} (epoch "
-            f"{step // self.order.steps_per_epoch + 1}), on clips {clips}. The last good checkpoint stays. "
+            f"{step // self.order.steps_per_epoch + 1}), on clips {clips}. The last good training state stays. "
             "Try --precision fp32, or a lower train.lr in a new folder."
         )
 

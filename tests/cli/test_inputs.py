@@ -15,7 +15,7 @@ import pytest
 import torch
 from PIL import Image
 
-from road_aar.config.video import FrameFormat
+from road_aar.config.sections import FrameFormat
 from road_aar.inference.engine import Engine
 from road_aar.labels.atomic_activities import CLASSES
 from road_aar.models.card import read_card

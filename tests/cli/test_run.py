@@ -72,6 +72,13 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(cli, scenes, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_dry_run_says_when_the_work_would_not_fit_in_memory(cli, scenes, kinetics_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("road_aar.runtime.devices.memory_bytes", lambda device: 1e6)
+    settings = ["--dry-run", f"model.weights={kinetics_file}", "x3d.branches=[standard]", "input.size=[32,96]"]
+    text = cli("run", "quick", "--data", scenes, "--out", tmp_path / "out", *settings).out
+    assert "and this device has 0 GB. Split each batch" in text
+
+
 def test_an_uncovered_class_is_refused_before_training(refused, scenes, tmp_path):
     message = refused(
         "run", "paper", "--data", scenes, "--out", tmp_path / "out", "weights={'*/standard': 0, '*/vehicle_group': 0}"
@@ -119,7 +126,6 @@ def test_the_whole_paper_recipe_runs_when_shrunk_by_overrides(cli, kinetics_file
     assert len(read_scores(tmp_path / "out/scores/test.npz").about["members"]) == 20
     assert list(submission(tmp_path / "out")) == ids_of(tmp_path / "data", "test")
     assert len(list(tmp_path.glob("out/runs/trunk-*"))) == 3
-    shutil.rmtree(tmp_path)  # gigabytes
 
 
 @pytest.mark.parametrize(
@@ -129,7 +135,7 @@ def test_the_whole_paper_recipe_runs_when_shrunk_by_overrides(cli, kinetics_file
 )
 def test_every_built_in_file_loads_by_its_name(path):
     if path.parent.name == "ensembles":
-        assert fusion_tree(load_recipe(path.stem)).checkpoints()
+        assert fusion_tree(load_recipe(path.stem)).member_epochs()
     else:
         backbone = load_config(path.stem).model.backbone
         assert backbone in backbones.registry.parts("backbone") or backbone.startswith("timm:")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import road_aar
-from road_aar.config.loading import load_config
+from road_aar.config.loading import build_config, config_layer, load_config
 from road_aar.errors import UserError
 from road_aar.models.card import read_card
 from road_aar.plugins import import_file
@@ -127,8 +127,13 @@ def test_scoring_with_changed_code_warns(cli, train, head, scenes, tmp_path):
     assert "plug-in attentive has changed" in cli(*words).err
 
 
-def test_settings_for_a_plugin_that_is_not_chosen_are_refused(refused, train, head):
-    assert "does not use" in refused(*train("a", "--plugin", head, "plugins.attentive.temperature=2"))
+@pytest.mark.parametrize("command", [["train", "tiny"], ["run", "demo"], ["sweep", "tiny"]], ids=" ".join)
+def test_settings_for_a_plugin_that_is_not_chosen_are_refused(refused, scenes, head, tmp_path, command):
+    words = ["--data", scenes, "--out", tmp_path / "out", "--plugin", head, "plugins.attentive.temperature=2"]
+    assert "attentive, but no model uses it" in refused(*command, *words)
+
+
+def test_a_plugins_setting_in_another_section_is_pointed_to_its_place(refused, train, head):
     assert "plugins.NAME.SETTING" in refused(*train("a", "--plugin", head, "head.temperature=2"))
 
 
@@ -143,7 +148,8 @@ def test_a_saved_model_holds_no_path_from_a_plugins_settings(head, tmp_path):
         for given, stored in (("ann/table.txt", "table.txt"), ("owner/model.v1", "owner/model.v1")):
             config.plugins["attentive"]["table"] = given
             assert config.without_paths().plugins["attentive"]["table"] == stored
-    assert load_config("tiny", ["plugins.attentive.temperature=2"]) == load_config("tiny")
+    settings = {"plugins": {"attentive": {"temperature": 2}}}  # as in a YAML file whose head is overridden
+    assert build_config("tiny", [config_layer("tiny"), settings]) == load_config("tiny")
 
 
 def test_a_backbone_a_loss_and_an_augmentation_each_take_effect(cli, train, tmp_path):

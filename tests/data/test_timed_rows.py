@@ -42,6 +42,12 @@ def test_only_stretches_that_overlap_training_are_not_held_out(drive, tmp_path):
     assert marks == [True, False]
 
 
+def test_a_stretch_of_a_video_has_the_shape_of_its_pixels(tmp_path):
+    encode(tmp_path / "drive.mp4", moving(30), rate=10, stretch=2)
+    (clip,) = open_dataset(table(tmp_path, "drive.mp4,train,,1,2")).clips("train")
+    assert clip.copies[0].pixel_aspect == 2
+
+
 @needs_shared
 def test_the_reference_tables():
     timed, short = (open_dataset(SHARED / "footage" / name) for name in ("timed.csv", "short_row.csv"))

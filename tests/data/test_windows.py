@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from road_aar.config.video import WindowLength
+from road_aar.config.sections import WindowLength
 from road_aar.data.windows import windows
 
 

@@ -93,7 +93,7 @@ def test_fused_epochs_keep_their_place_when_training_is_shortened():
 
 def test_a_zero_for_all_branches_leaves_the_one_that_is_named_after_it(recipe):
     tree = fusion_tree(recipe("weights={a/*: 0, a/vehicle_single: 1}"))
-    assert {name for name, _ in tree.checkpoints()} == {"a-vehicle_single-4", "a-vehicle_single-8", "b-standard-8"}
+    assert {name for name, _ in tree.member_epochs()} == {"a-vehicle_single-4", "a-vehicle_single-8", "b-standard-8"}
     with pytest.raises(UserError, match="lies under a part of weight 0"):
         fusion_tree(recipe("weights={a/merged: 0, a/vehicle_single: 1}"))
 

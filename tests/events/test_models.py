@@ -85,6 +85,11 @@ def test_a_classifier_learns_and_resumes_exactly(cli, refused, digits, scenes, t
     )
 
 
+def test_a_preview_of_events_refuses_the_options_of_video_datasets(refused, tmp_path):
+    message = refused("preview", "gen1_small", "--data", tmp_path, "--fold", "s1", "--out", tmp_path / "p.png")
+    assert "take no --fold" in message
+
+
 def test_the_detector_learns_something_in_a_few_steps(cli, tmp_path):
     """One batch holds all samples. With parts, BatchNorm's statistics on the smallest maps make the AP a gamble."""
     data = write_dataset(tmp_path / "data", (1, 0, 1), labels=8)

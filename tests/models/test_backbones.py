@@ -9,7 +9,7 @@ import torch
 from road_aar.config import registry
 from road_aar.config.loading import load_config
 from road_aar.errors import UserError
-from road_aar.models.backbones import build_backbone, vjepa2
+from road_aar.models.backbones import build_backbone, video_transformer, vjepa2
 from road_aar.models.backbones.video_transformer import resize_positions
 from road_aar.models.build import build_model
 from road_aar.models.card import Lineage
@@ -44,6 +44,8 @@ def test_every_backbone(name, tmp_path, monkeypatch):
             ]
             assert list(attention.shape) == [1, 65, *grid]
 
+    width, _, heads = video_transformer.SIZES["L"]
+    monkeypatch.setitem(video_transformer.SIZES, "L", (width, 6, heads))  # the smaller sizes train at full depth
     torch.manual_seed(0)
     model = model_of(name, 2, (2 * unit, 4 * unit))
     frames = clips(model)
@@ -62,7 +64,6 @@ def test_every_backbone(name, tmp_path, monkeypatch):
         assert loss() < before
         save_model(model, tmp_path / "m.safetensors", Lineage(), 1)
         assert torch.equal(load_model(tmp_path / "m.safetensors")(frames).activities, model.eval()(frames).activities)
-    (tmp_path / "m.safetensors").unlink()
 
 
 @pytest.mark.parametrize(

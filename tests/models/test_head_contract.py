@@ -70,5 +70,5 @@ def test_they_train_fuse_recognize_and_export_beside_a_slot_model(cli, refused, 
     assert len(json.loads(cli("recognize", out, folder_of(scenes, "val"), "--json").out)[0]["scores"]) == 64
     cli("export", out / "runs/pooled-standard-8", "--out", tmp_path / "pooled.pt2")
     assert torch.export.load(tmp_path / "pooled.pt2").module()(torch.zeros(2, 8, 32, 96, 3).byte()).shape == (2, 64)
-    look = ["--threshold", 0, "--attention", tmp_path / "look.gif"]
+    look = ["--threshold", 1, "--attention", tmp_path / "look.gif"]  # refused although there is nothing to draw
     assert "pooled has none" in refused("recognize", out / "runs/pooled-standard-8", folder_of(scenes, "val"), *look)

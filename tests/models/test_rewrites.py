@@ -47,7 +47,9 @@ def plain(scenes, kinetics_file, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.02)])
-def test_predict_gives_the_plain_models_scores(cli, plain, scenes, tmp_path, precision, tolerance):
+def test_predict_gives_the_plain_models_scores(cli, plain, scenes, tmp_path, precision, tolerance, request):
+    if precision == "bf16":  # a CPU that only emulates bfloat16 takes long to time its kernels
+        request.getfixturevalue("default_kernels")
     model, path = plain
     cli("import-checkpoint", path, "--out", tmp_path / "m.safetensors")
     where = ["--data", scenes, "--split", "test", "--out", tmp_path / "s.npz"]

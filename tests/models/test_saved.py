@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from safetensors import safe_open
 
-from road_aar.config.video import AugmentConfig
+from road_aar.config.sections import AugmentConfig
 from road_aar.models.saved import load_model
 from road_aar.storage.model_locations import resolve_model_file
 from tests.support import SMALL_X3D

@@ -71,6 +71,15 @@ def test_a_weights_file_may_move_or_go_but_not_change(cli, refused, scenes, kine
     assert "Resuming" in cli(*words, f"model.weights={moved}", "train.epochs=3").err
 
 
+def test_a_finished_run_is_not_validated_again_while_another_process_has_it(refused, trained, data, tmp_path):
+    run = RunFolder(shutil.copytree(trained, tmp_path / "run"))
+    before = run.history()
+    edit_json(data / "taco_val_data.json", list.pop)
+    with run.locked():
+        assert "Another process" in refused("train", "tiny", "--data", data, "--out", run.path, *SMALL)
+    assert run.history() == before
+
+
 def test_changed_val_labels_give_what_a_fresh_run_gives(cli, finished, data, tmp_path):
     edit_json(
         data / "taco_val_label.json", lambda labels: labels.update(zip(labels, [*labels.values()][::-1], strict=True))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from road_aar.config.video import TrainConfig
+from road_aar.config.sections import TrainConfig
 from road_aar.training.muon import Muon, orthogonalised
 from road_aar.training.optimizers import build_optimizers
 

@@ -46,6 +46,10 @@ class Excerpt(Source):
         return self.whole.size
 
     @property
+    def pixel_aspect(self) -> float:
+        return self.whole.pixel_aspect
+
+    @property
     def footage(self) -> Footage:
         """Return the whole source's fingerprint with this excerpt's frame range, so that overlaps can be detected."""
         return Footage(self.whole.fingerprint, self.first, self.after)

@@ -41,8 +41,7 @@ class FactorisedSlots(nn.Module):
         super().__init__()
         parts = slot_parts(labels, places=places)
         self.row_names = {"slot_parts": list(parts), "weight_parts": list(parts), "own_weights": list(labels.outputs)}
-        factors = torch.tensor(list(parts.values()), dtype=torch.float32).T.contiguous()
-        self.register_buffer("factors", factors, persistent=False)
+        self.register_buffer("factors", factor_matrix(parts), persistent=False)
         self.slot_parts = nn.Parameter(torch.randn(len(parts), width))
         self.background = nn.Parameter(torch.randn(1, width))
         self.weight_parts = nn.Parameter(uniform_weights(len(parts), width, fan_in=width))
@@ -52,6 +51,11 @@ class FactorisedSlots(nn.Module):
         """Return the slots, (S, D), and the classes' output weights, (K, D), each summed from its parts."""
         slots = torch.cat([self.factors @ self.slot_parts, self.background])
         return slots, self.factors @ self.weight_parts + self.own_weights
+
+
+def factor_matrix(parts: dict[str, list[bool]]) -> Tensor:
+    """Turn the result of `slot_parts` into a matrix, (K, parts), that is 1 where a class has a part and else 0."""
+    return torch.tensor(list(parts.values()), dtype=torch.float32).T.contiguous()
 
 
 def uniform_weights(*shape: int, fan_in: int) -> Tensor:

@@ -14,6 +14,7 @@ from road_aar.config.video import Config
 from road_aar.errors import UserError
 from road_aar.labels.factors import slot_parts
 from road_aar.models.heads.base import Head, Prediction
+from road_aar.models.heads.slot_tables import factor_matrix
 from road_aar.runtime import devices
 
 _PADDING_LOG_PROB = -30.0  # the log probability of every class for a track that is only padding
@@ -32,9 +33,7 @@ class TrackHead(Head):
         if not config.model.reads_tracks:
             raise UserError("head.kind=tracks needs model.backbone=tracks.")
         self.parts, width = slot_parts(config.labels, places=True), channels - 1
-        self.register_buffer(
-            "factors", torch.tensor(list(self.parts.values())).float().T.contiguous(), persistent=False
-        )
+        self.register_buffer("factors", factor_matrix(self.parts), persistent=False)
         self.part_weights = nn.Parameter(0.02 * torch.randn(len(self.parts), width))
         self.own_weights = nn.Parameter(torch.zeros(len(config.labels.outputs), width))
         self.bias = nn.Parameter(torch.full((len(config.labels.outputs),), -4.0))

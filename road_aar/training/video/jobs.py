@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from road_aar.config.video import BUILT_IN_WEIGHTS, Config
+from road_aar.config.sections import BUILT_IN_WEIGHTS
+from road_aar.config.video import Config
 from road_aar.data.clips import source_sizes
 from road_aar.errors import UserError
 from road_aar.models.card import Lineage, id_hash, read_card

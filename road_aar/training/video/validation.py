@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from road_aar.config.video import InputConfig
+from road_aar.config.sections import InputConfig
 from road_aar.data.clips import Clip
 from road_aar.data.windows import windows_of
 from road_aar.inference.engine import MAX_BLOCK, Engine, TailAndHead, windows_per_pass
