@@ -57,7 +57,7 @@ class AblationTables:
         return rows
 
     def _ensemble_levels(self) -> list[Row]:
-        """From one window of one model up to the whole ensemble."""
+        """Return a row for each step from one window of one model up to the whole ensemble."""
         longer = max(member.config.input.frames for member in self.study.recipe(0).members)
         one_length = {f"net/*/{longer}": 0}
         one_model = one_length | {"net/merged": 0}
@@ -89,7 +89,7 @@ class AblationTables:
         return Costs(files, self.dataset.clips("val"), windows).operations(files)
 
     def _table(self, title: str, rows: Sequence[Row], *, against_previous: bool = False) -> str:
-        """Each row is compared with the first, or with the one above it."""
+        """Format rows as a Markdown section, comparing each with the first or, if asked, with the one above it."""
         comparison, lines = SeedComparison(self.dataset, "val"), []
         for index, row in enumerate(rows):
             reference = rows[index - 1 if against_previous else 0].scores_by_seed if index else None

@@ -63,10 +63,11 @@ class Ablations:
         return path
 
     def folder(self, name: str, seed: int) -> Path:
+        """Return the folder of the `ensemble`, the `distilled` student or its `labels_only` twin for one seed."""
         return self.out / f"{name}-seed{seed}"
 
     def tasks(self) -> dict[str, Callable[[], None]]:
-        """The functions that train everything, by the name of their lock."""
+        """Return the functions that together train every model, by the name of the lock that each needs."""
         tasks = {name: self.sweep([name]).train for name in self.plan["single_models"]}
         for seed in self.seeds:
             tasks[f"ensemble {seed}"] = partial(self._train_ensemble, seed)

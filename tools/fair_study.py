@@ -28,21 +28,27 @@ _POLL_SECONDS = 30
 
 
 class Study:
+    """The runs of one study: a search over learning rates for each method, and then more seeds at the best rates."""
+
     def __init__(self, arguments: argparse.Namespace, dataset: Dataset) -> None:
         self.arguments, self.dataset = arguments, dataset
         self.plan = yaml.safe_load(arguments.plan.read_bytes())
         self.rates: list[float] = self.plan["rates"]
 
     def sweep(self, settings: Sequence[Setting], seeds: int) -> Sweep:
-        """All are in one folder, so the search's run at the chosen rate is also the first seed."""
+        """Build a sweep of these settings in the study's folder.
+
+        All sweeps share that folder, so the search's run at the chosen rate also serves as the first seed.
+        """
         given, overrides = self.arguments, [*self.plan["set"], *self.arguments.overrides]
         return Sweep(given.config, self.dataset, given.out, settings, seeds, overrides, True, given.precision)
 
     def setting(self, method: str, rate: float) -> Setting:
+        """Return the sweep setting that trains one of the plan's methods at a learning rate."""
         return Setting(method, self.plan["methods"][method], {"train.lr": f"{rate:g}"})
 
     def search(self, method: str) -> tuple[dict[float, float], list[float]]:
-        """The best val mAP at each rate that is trained so far, and the rates that are to train next.
+        """Return the best val mAP at each rate that has been trained, and the rates to train next.
 
         The search moves outward from `first_rates`, until the best rate has a worse one on each side.
         """
@@ -57,7 +63,7 @@ class Study:
         return maps, wanted
 
     def train(self) -> Sweep:
-        """Gives the sweep of the chosen rates, once this process or others have trained all of it."""
+        """Train every run, or wait for other processes to, and return the sweep of the chosen rates."""
         seeds = self.arguments.seeds
         while True:
             searches = {method: self.search(method) for method in self.plan["methods"]}
@@ -78,6 +84,7 @@ class Study:
                 time.sleep(_POLL_SECONDS)  # other processes have all that is left
 
     def report(self, final: Sweep) -> str:
+        """Score the `final` sweep on the test split, write curves.png, and return the report as Markdown."""
         rows = final.run("test", self.arguments.windows)
         assert rows
         for row, jobs in zip(rows, final.jobs_by_setting, strict=True):
@@ -96,6 +103,7 @@ class Study:
 
 
 def _best_row(job: Job) -> dict:
+    """Return the metrics of the job's epoch with the highest val mAP."""
     history = job.run.history()
     return history[best_epoch(history) - 1]
 
