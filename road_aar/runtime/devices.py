@@ -106,6 +106,4 @@ def upload(values: ArrayLike, device: torch.device) -> torch.Tensor:
     For a GPU, the copy goes through pinned memory, so the host does not wait for the work that the GPU has queued.
     """
     tensor = torch.as_tensor(np.asarray(values))
-    return (tensor.pin_memory() if device.type == "cuda" and torch.cuda.is_available() else tensor).to(
-        device, non_blocking=True
-    )
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -92,6 +92,7 @@ def test_a_training_step_never_waits_for_the_gpu(cli, scenes, kinetics_file, tmp
 
     monkeypatch.setattr(Learner, "learn", learn_and_notice_waits)
     settings = [f"model.weights={kinetics_file}", *(f"augment.{key}=1" for key in ("flip", "cutout", "shapes"))]
+    settings.append("loss.auxiliary=1")
     try:
         cli("train", config, "--data", scenes, "--out", tmp_path / "run", *SMALL_X3D, "train.batch_size=3", *settings)
     finally:

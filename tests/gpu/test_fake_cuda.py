@@ -22,6 +22,7 @@ CUDA = torch.device("cuda", 0)
 def fake_cuda(monkeypatch):
     monkeypatch.setattr("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
     monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda: True)
+    monkeypatch.setattr("torch.Tensor.pin_memory", lambda tensor: tensor)  # fake tensors cannot be pinned
     return FakeTensorMode(allow_non_fake_inputs=True)
 
 

@@ -43,7 +43,7 @@ def test_no_value_goes_to_the_host_between_log_lines(cli, scenes, kinetics_file,
         transfers.steps += 1
 
     monkeypatch.setattr(Learner, "learn", counted)
-    settings = [f"model.weights={kinetics_file}", "input.frames=4", "input.upsample=1"]
+    settings = [f"model.weights={kinetics_file}", "input.frames=4", "input.upsample=1", "loss.auxiliary=1"]
     settings += [f"augment.{key}=1" for key in ("flip", "cutout", "shapes")]
     with transfers:
         cli("train", config, "--data", scenes, "--out", tmp_path / "run", *SMALL_X3D, *settings)
