@@ -4,7 +4,6 @@ backbones:
   x3d:
     config: x3d_best
     lengths: [16, 32]
-    branches: [all]  # for TACO: standard, and single and grouped vehicles and pedestrians
     epochs: [50, 55, 60]
     average: true
 student:

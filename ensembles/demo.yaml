@@ -1,4 +1,4 @@
-# The small form of `best`, for two CPU cores.
+# A small ensemble with every branch, for two CPU cores.
 windows: all
 backbones:
   tiny:

@@ -1,5 +1,6 @@
 # What `python -m tools.ablations` trains.
-# For every model: the head, targets, optimizer and schedule of `x3d_best`, in a fifth of its epochs.
+# For every model: the head, optimizer and schedule of `x3d_best`, in a fifth of its epochs, with the flip and
+# auxiliary targets.
 set:
   head: {kind: slots, dropout: 0.2, factorised_slots: true, factorised_places: true, fourier_positions: true, attention_mass: true}
   input: {upsample: 1}
